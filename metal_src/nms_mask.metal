@@ -1,52 +1,55 @@
-// Writes the mask of one tile (see nms.h). A threadgroup stages NMS_RIVALS boxes, and each thread
-// compares a candidate with them. Parts of the mask that the sweep never reads stay unwritten:
-// those beyond the diagonal, below the lowest score, or after `limit` boxes are kept.
-// Groups: (B × blocks of candidates, cull rows + sets of rivals).
+// Writes the mask of one tile (see nms.h). A threadgroup takes `per_group` candidates, and stages
+// their rivals: first the boxes kept from earlier tiles, then the tile's own earlier candidates.
+// A thread compares one candidate with 32 of them at a time.
+// Groups: (B × ⌈size / per_group⌉). Threads: (candidates, words).
 //
 // @input    boxes           (B, N, 4)
 // @input    scores, labels  (B, N)
 // @input    order           (B, N), the indices by falling score
 // @input    kept            (B × limit), the boxes kept from earlier tiles
 // @input    count           (B), how many they are; the first tile reads neither
-// @output   mask            (B, rows, candidates in the tile) uint32
+// @output   mask            (B, mask_words) uint32; its lists are empty once `limit` boxes are kept
 // @template Label, LABELLED
-// @int      start           the tile's first candidate
-// @int      limit, max_candidates, filtered
+// @int      start, size     the tile's candidates
+// @int      per_group       at most NMS_BLOCK
+// @int      mask_words, limit, filtered
 // @float    iou_threshold, score_threshold, extra
 // @float    half_step       half the distance from iou_threshold to the next float32
 #include "nms.h"
 
-threadgroup float rivals[5][mv::NMS_RIVALS];
-threadgroup Label rival_labels[mv::NMS_RIVALS];
+constexpr int RIVALS = 1024;
+threadgroup float rivals[5][RIVALS];
+threadgroup Label rival_labels[LABELLED ? RIVALS : 1];
+threadgroup atomic_int lengths[mv::NMS_BLOCK];
 
-const int N = order_shape[1], size = min(mv::NMS_TILE, min(N, max_candidates) - start);
-const int blocks = mv::ceil_div(size, mv::NMS_BLOCK), cull_rows = start ? mv::CULL_ROWS : 0;
-const int batch = int(threadgroup_position_in_grid.x) / blocks, task = threadgroup_position_in_grid.y;
-const int first = int(threadgroup_position_in_grid.x) % blocks * mv::NMS_BLOCK;
-const int last = min(first + mv::NMS_BLOCK, size);
-const int lane = thread_position_in_threadgroup.x, lanes = threads_per_threadgroup.x;
+// The last candidates have the most rivals, so they start first.
+const int parts = mv::ceil_div(size, per_group), batch = int(threadgroup_position_in_grid.x) / parts;
+const int first = (parts - 1 - int(threadgroup_position_in_grid.x) % parts) * per_group;
+const int members = min(per_group, size - first), found = start ? count[batch] : 0;
+const int x = thread_position_in_threadgroup.x, xs = threads_per_threadgroup.x;
+const int y = thread_position_in_threadgroup.y, ys = threads_per_threadgroup.y;
+const int lane = thread_index_in_threadgroup, lanes = xs * ys;
 
-const long base = long(batch) * N;
+const long base = long(batch) * order_shape[1];
 const auto candidates = order + base + start;
 const auto winners = kept + long(batch) * (start ? limit : 0);
-mask += long(batch) * ((cull_rows + blocks * (mv::NMS_BLOCK / 32)) * size);
+const mv::Mask lists = {min(size, mv::NMS_BLOCK)};
+mask += long(batch) * mask_words;
 
-const int found = start ? count[batch] : 0;
-const bool needed = found < limit && (!filtered || scores[base + candidates[first]] > score_threshold);
-
-// A cull row takes every CULL_ROWS-th set of kept boxes. Any other task takes one set of the tile.
-const bool culling = task < cull_rows;
-const int total = culling ? found : size;
-const int from = (culling ? task : task - cull_rows) * mv::NMS_RIVALS;
-const int to = !needed ? 0 : culling ? found : min(from + 1, first + mv::NMS_BLOCK);
-if (culling && needed) {
-  for (int i = first + lane; i < last; i += lanes) mask[task * size + i] = 0;
+for (int i = lane; i < members; i += lanes) {
+  const bool low = filtered && !(scores[base + candidates[first + i]] > score_threshold);
+  atomic_store_explicit(&lengths[i], low ? mv::BEATEN : 0, memory_order_relaxed);
 }
+const bool wanted = found < limit && (!filtered || scores[base + candidates[first]] > score_threshold);
 
-for (int set = from; set < to; set += mv::CULL_ROWS * mv::NMS_RIVALS) {
+for (int set = -mv::ceil_div(found, RIVALS) * RIVALS; wanted && set < first + members - 1; set += RIVALS) {
   // Places past the end repeat the last box: that changes no cull, and is masked off in the tile.
-  for (int j = lane; j < mv::NMS_RIVALS; j += lanes) {
-    const int place = min(set + j, total - 1), index = culling ? winners[place] : candidates[place];
+  const bool culling = set < 0;
+  const int from = culling ? -set - RIVALS : set, total = culling ? found : first + members;
+  const int words = mv::ceil_div(min(total - from, RIVALS), 32);
+#pragma unroll 4
+  for (int j = lane; j < 32 * words; j += lanes) {
+    const int place = min(from + j, total - 1), index = culling ? winners[place] : candidates[place];
     const mv::Box box = mv::load_box(boxes + base * 4, index, extra);
     rivals[0][j] = box.x1;
     rivals[1][j] = box.y1;
@@ -57,23 +60,30 @@ for (int set = from; set < to; set += mv::CULL_ROWS * mv::NMS_RIVALS) {
   }
   threadgroup_barrier(mem_flags::mem_threadgroup);
 
-  for (int i = first + lane; i < last; i += lanes) {
-    const mv::Box box = mv::load_box(boxes + base * 4, candidates[i], extra);
-    const Label label = labels[LABELLED ? base + candidates[i] : 0];
-    for (int w = 0; w < mv::NMS_RIVALS; w += 32) {
+  for (int i = x; i < members; i += xs) {
+    const int index = candidates[first + i];
+    const mv::Box box = mv::load_box(boxes + base * 4, index, extra);
+    const Label label = labels[LABELLED ? base + index : 0];
+    for (int w = y; w < words && atomic_load_explicit(&lengths[i], memory_order_relaxed) >= 0; w += ys) {
       uint word = 0;
       for (int bit = 0; bit < 32; ++bit) {
-        const int j = w + bit;
+        const int j = 32 * w + bit;
         const mv::Box rival = {rivals[0][j], rivals[1][j], rivals[2][j], rivals[3][j], rivals[4][j]};
-        const bool same = !LABELLED || rival_labels[j] == label;
+        const bool same = !LABELLED || rival_labels[LABELLED ? j : 0] == label;
         word |= uint(same & mv::overlap(rival, box, extra, iou_threshold, half_step)) << bit;
       }
-      if (!culling) {
-        mask[(cull_rows + (set + w) / 32) * size + i] = word & mv::low_bits(i - set - w);
-      } else if (word) {
-        mask[task * size + i] = word;
+      if (culling) {
+        if (word) atomic_store_explicit(&lengths[i], mv::BEATEN, memory_order_relaxed);
+      } else if ((word &= mv::low_bits(first + i - set - 32 * w)) != 0) {
+        const int entry = lists.entry(first + i, atomic_fetch_add_explicit(&lengths[i], 1, memory_order_relaxed));
+        mask[entry] = uint(set / 32 + w);
+        mask[entry + lists.pitch] = word;
       }
     }
   }
   threadgroup_barrier(mem_flags::mem_threadgroup);
+}
+
+for (int i = lane; i < members; i += lanes) {
+  mask[lists.length(first + i)] = uint(atomic_load_explicit(&lengths[i], memory_order_relaxed));
 }

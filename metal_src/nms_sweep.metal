@@ -4,84 +4,96 @@
 // stable, and it takes as many rounds as the block's longest chain of overlaps: usually 2 or 3.
 // Groups: (B).
 //
-// @input  mask       (B, rows, candidates in the tile)
-// @input  scores     (B, N)
+// @input  mask       (B, words)
 // @input  order      (B, N), the indices by falling score
 // @input  kept       (B × limit), the boxes kept from earlier tiles
 // @input  count      (B), how many they are; the first tile reads neither
-// @output new_kept   (B × limit) int32, padded with −1. Unless `padded`, B is 1 and the
-//                    array is only as long as the candidates so far.
+// @output new_kept   (B × limit) int32, padded with −1. Unless `padded`, B is 1, and the array is
+//                    as long as the candidates so far and is written as far as the count.
 // @output new_count  (B) int32
-// @int    start, limit, padded, filtered
-// @float  score_threshold
+// @int    start, size, limit, padded
 #include "nms.h"
 
-constexpr int WORDS = mv::NMS_BLOCK / 32;
-threadgroup atomic_uint keep[mv::CULL_ROWS + mv::NMS_TILE / 32];  // a word for each row of the mask
-threadgroup uint beaten[mv::NMS_BLOCK];                           // by a box from before this block
+constexpr int WORDS = mv::NMS_BLOCK / 32, READS = 4;  // of entries, in flight together
+threadgroup atomic_uint keep[mv::NMS_TILE / 32];
+threadgroup uint inside[WORDS][mv::NMS_BLOCK];  // each candidate's words for this block
+threadgroup int names[mv::NMS_BLOCK];           // its index among the boxes
+threadgroup bool contested[mv::NMS_BLOCK];      // whether its fate hangs on this block
 threadgroup atomic_int last_change[1];
 
-const int size = mask_shape[2], cull_rows = start ? mv::CULL_ROWS : 0;
-const int batch = threadgroup_position_in_grid.x, room = padded ? limit : start + size;
+const int batch = threadgroup_position_in_grid.x;
 const int lane = thread_position_in_threadgroup.x, lanes = threads_per_threadgroup.x;
-const auto tile = mask + long(batch) * (mask_shape[1] * size);
-const auto score = scores + long(batch) * order_shape[1];
+const auto tile = mask + long(batch) * mask_shape[1];
 const auto candidates = order + long(batch) * order_shape[1] + start;
-new_kept += long(batch) * room;
+const mv::Mask lists = {min(size, mv::NMS_BLOCK)};
+new_kept += long(batch) * limit;
 
 int found = start ? count[batch] : 0, step = 0;
+#pragma unroll 8
 for (int i = lane; i < found; i += lanes) new_kept[i] = kept[long(batch) * limit + i];
-for (int w = lane; w < mask_shape[1]; w += lanes) {
-  atomic_store_explicit(&keep[w], w < cull_rows ? ~0u : 0u, memory_order_relaxed);
-}
+for (int w = lane; w < mv::NMS_TILE / 32; w += lanes) atomic_store_explicit(&keep[w], 0u, memory_order_relaxed);
 if (lane == 0) atomic_store_explicit(&last_change[0], 0, memory_order_relaxed);
 threadgroup_barrier(mem_flags::mem_threadgroup);
 
 for (int first = 0; first < size && found < limit; first += mv::NMS_BLOCK) {
-  if (filtered && !(score[candidates[first]] > score_threshold)) break;
-  const int members = min(mv::NMS_BLOCK, size - first), own = cull_rows + first / 32;
+  const int members = min(mv::NMS_BLOCK, size - first), own = first / 32;
   uint words[WORDS];
 
-  // Rule out what the earlier blocks and tiles overlap.
+  // Keep, for now, whatever no earlier block or tile rules out. Entries past the end are dropped.
+  ++step;
   for (int i = lane; i < members; i += lanes) {
-    beaten[i] = filtered && !(score[candidates[first + i]] > score_threshold);
-  }
-  // Reads wait for memory one batch after another, so take wide batches while they fit.
-  int row = 0;
-  for (; row + 32 <= own; row += 32) {
-    mv::mark_beaten<32>(&beaten[0], members, tile + row * size + first, size, &keep[row], lane, lanes);
-  }
-  for (; row < own; row += WORDS) {
-    mv::mark_beaten<WORDS>(&beaten[0], members, tile + row * size + first, size, &keep[row], lane, lanes);
+    const int length = int(tile[lists.length(first + i)]), name = candidates[first + i];
+    uint beaten = length < 0, rivals = 0;
+    for (int w = 0; w < WORDS; ++w) inside[w][i] = 0;
+    int k = 0;
+    do {
+      uint places[READS], bits[READS];
+      for (int r = 0; r < READS; ++r) {
+        places[r] = tile[lists.entry(first + i, k + r)];
+        bits[r] = tile[lists.entry(first + i, k + r) + lists.pitch];
+      }
+      for (int r = 0; r < READS; ++r, ++k) {
+        const int place = int(places[r] % (mv::NMS_TILE / 32));
+        const uint word = bits[r] & uint((k - length) >> 31);
+        beaten |= word & (place < own ? atomic_load_explicit(&keep[place], memory_order_relaxed) : 0u);
+        if (word == 0 || place < own) continue;
+        inside[place - own][i] = rivals = word;
+      }
+    } while (k < length && !beaten);
+    names[i] = name;
+    contested[i] = !beaten && rivals;
+    if (!beaten) atomic_fetch_xor_explicit(&keep[own + i / 32], 1u << (i % 32), memory_order_relaxed);
+    if (!beaten && rivals) atomic_store_explicit(&last_change[0], step, memory_order_relaxed);
   }
 
   // Settle the block. Every round fixes at least one more candidate for good.
-  bool changed = true;
-  for (int pass = 0; pass <= members && changed; ++pass) {
+  for (int pass = 0; pass <= members; ++pass) {
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    const bool changed = atomic_load_explicit(&last_change[0], memory_order_relaxed) == step;
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    if (!changed) break;
     ++step;
     for (int i = lane; i < members; i += lanes) {
-      if (beaten[i]) continue;
-      mv::read_words<WORDS>(&keep[own], words);
+      if (!contested[i]) continue;
+      mv::read_words(&keep[own], words);
+      uint beaten = 0;
+      for (int w = 0; w < WORDS; ++w) beaten |= inside[w][i] & words[w];
       const uint bit = 1u << (i % 32), word = atomic_load_explicit(&keep[own + i / 32], memory_order_relaxed);
-      if ((mv::hits<WORDS>(tile + own * size + first + i, size, words) == 0) != ((word & bit) != 0)) {
-        atomic_fetch_xor_explicit(&keep[own + i / 32], bit, memory_order_relaxed);
-        atomic_store_explicit(&last_change[0], step, memory_order_relaxed);
-      }
+      if ((beaten == 0) == ((word & bit) != 0)) continue;
+      atomic_fetch_xor_explicit(&keep[own + i / 32], bit, memory_order_relaxed);
+      atomic_store_explicit(&last_change[0], step, memory_order_relaxed);
     }
-    threadgroup_barrier(mem_flags::mem_threadgroup);
-    changed = atomic_load_explicit(&last_change[0], memory_order_relaxed) == step;
-    threadgroup_barrier(mem_flags::mem_threadgroup);
   }
 
   // Append its survivors.
-  mv::read_words<WORDS>(&keep[own], words);
+  mv::read_words(&keep[own], words);
   for (int i = lane; i < members; i += lanes) {
     if (!(atomic_load_explicit(&keep[own + i / 32], memory_order_relaxed) >> (i % 32) & 1u)) continue;
     const int place = found + mv::bits_before(words, i);
-    if (place < limit) new_kept[place] = candidates[first + i];
+    if (place < limit) new_kept[place] = names[i];
   }
   found = min(found + mv::bits_before(words, members), limit);
 }
 
-for (int i = found + lane; i < room; i += lanes) new_kept[i] = -1;
+for (int i = found + lane; padded && i < limit; i += lanes) new_kept[i] = -1;
 if (lane == 0) new_count[batch] = found;

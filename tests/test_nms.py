@@ -27,7 +27,7 @@ def test_matches_reference(reduce, rng, count, threshold, hostile):
 
 
 @both_reductions
-@pytest.mark.parametrize(("count", "per_cluster"), [(3072, 9), (3073, 9), (7000, 1), (12_000, 30)])
+@pytest.mark.parametrize(("count", "per_cluster"), [(1024, 9), (1025, 9), (8192, 1), (12_000, 30)])
 def test_many_tiles(reduce, count, per_cluster):
     rng = np.random.default_rng(count)
     boxes, scores = clustered_boxes(rng, count, per_cluster, extent=3000)
@@ -83,8 +83,8 @@ def test_batched(dtype, rng, count, threshold):
 
 def test_batched_compares_labels_exactly_across_tiles():
     rng = np.random.default_rng(0)
-    boxes, scores = clustered_boxes(rng, 5000, 50)
-    labels = rng.choice([2**40, 2**40 + 1, 2**41, -1], 5000)
+    boxes, scores = clustered_boxes(rng, 9000, 50)
+    labels = rng.choice([2**40, 2**40 + 1, 2**41, -1], 9000)
     assert_close(mv.batched_nms(boxes, scores, labels, 0.5), nms(boxes, scores, 0.5, labels))
 
 

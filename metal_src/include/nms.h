@@ -1,17 +1,30 @@
 // What the NMS kernels share. ops/_suppression.py has the same numbers.
 //
-// Candidates are taken by falling score, a tile at a time. A tile's mask has a column for each
-// candidate. Bit b of row w says that the tile's candidate 32·w + b comes earlier and overlaps it.
-// After the first tile, CULL_ROWS more rows come first: anything but 0 in one of them says that
-// a box kept from an earlier tile overlaps the candidate.
+// Candidates are taken by falling score, a tile at a time. Bit b of a candidate's word w says that
+// the tile's candidate 32·w + b comes earlier and overlaps it. Nearly all words are 0, so a tile's
+// mask lists the others, in no set order, as entries (w, word).
 #include "pack.h"
 
 namespace mv {
 
-constant constexpr int NMS_TILE = 3072;    // fewer launches than 2048, and 100,000 boxes fit 64 MB
-constant constexpr int NMS_BLOCK = 256;   // candidates that a threadgroup takes at once
-constant constexpr int NMS_RIVALS = 128;  // boxes that it compares them with at once
-constant constexpr int CULL_ROWS = 32;
+constant constexpr int NMS_TILE = 8192;  // candidates in a tile, at most
+constant constexpr int NMS_BLOCK = 256;  // and in a block, which the sweep takes at once
+// The length of a list whose candidate has too low a score, or overlaps a box kept from an earlier tile.
+constant constexpr int BEATEN = -1;
+
+// Each block of a mask has a column for each candidate: its list's length, then room for an entry
+// for every word up to the block's end.
+struct Mask {
+  int pitch;  // from one row to the next
+
+  METAL_FUNC int length(int i) const thread {
+    const int block = i / NMS_BLOCK;
+    return block * (1 + (block + 1) * (NMS_BLOCK / 32)) * pitch + i % NMS_BLOCK;
+  }
+
+  // Where entry k has its w. The word is in the next row.
+  METAL_FUNC int entry(int i, int k) const thread { return length(i) + (1 + 2 * k) * pitch; }
+};
 
 struct Box {
   float x1, y1, x2, y2, area;
@@ -47,27 +60,8 @@ METAL_FUNC uint low_bits(int count) {
   return count >= 32 ? ~0u : (1u << max(count, 0)) - 1u;
 }
 
-template <int WORDS>
-METAL_FUNC void read_words(threadgroup atomic_uint* shared, thread uint* words) {
-  for (int w = 0; w < WORDS; ++w) words[w] = atomic_load_explicit(shared + w, memory_order_relaxed);
-}
-
-// Not 0 if a column of the mask, whose words lie `step` apart, shares a bit with `words`.
-template <int WORDS, typename P>
-METAL_FUNC uint hits(P column, int step, const thread uint* words) {
-  uint shared = 0;
-#pragma unroll
-  for (int w = 0; w < WORDS; ++w) shared |= column[w * step] & words[w];
-  return shared;
-}
-
-// Marks the `count` candidates whose next WORDS rows of the mask hit a kept box.
-template <int WORDS, typename P>
-METAL_FUNC void mark_beaten(threadgroup uint* beaten, int count, P rows, int step,
-                            threadgroup atomic_uint* keep, int lane, int lanes) {
-  uint words[WORDS];
-  read_words<WORDS>(keep, words);
-  for (int i = lane; i < count; i += lanes) beaten[i] |= hits<WORDS>(rows + i, step, words);
+METAL_FUNC void read_words(threadgroup atomic_uint* block, thread uint* words) {
+  for (int w = 0; w < NMS_BLOCK / 32; ++w) words[w] = atomic_load_explicit(block + w, memory_order_relaxed);
 }
 
 // The set bits among the first `end` of a block.

@@ -168,4 +168,5 @@ class Kernel:
 @functools.lru_cache(maxsize=2048)
 def _scalars(layout: str, *values: float) -> mx.array:
     # Built from host data, so it is already evaluated and any thread may use it.
-    return mx.array(np.frombuffer(struct.pack(layout, *values), np.uint32))
+    # MLX on CUDA would keep 8 bytes or fewer in the host's memory, far from every threadgroup.
+    return mx.array(np.frombuffer(struct.pack(layout, *values).ljust(12, b"\0"), np.uint32))

@@ -6,7 +6,7 @@ from . import Pairs
 
 def check_nms() -> Pairs:
     # A chain in which each box overlaps only its neighbours, long enough to span two tiles.
-    place = np.arange(3500)
+    place = np.arange(8500)
     boxes, scores = place[:, None] * [1, 0, 1, 0] + [0, 0, 1.5, 1], -place
     yield nms(boxes, scores, 0.1), place[::2]
     yield nms(boxes, scores, 0.1, reduce="host"), place[::2]

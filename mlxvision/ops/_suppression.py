@@ -8,18 +8,32 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 import numpy as np
 
-from .._runtime import MAX_THREADS, Kernel, Launch, broadcast_mapped, ceil_div, custom_op, planned
+from .._runtime import (
+    MAX_THREADS,
+    Kernel,
+    Launch,
+    backend_name,
+    broadcast_mapped,
+    ceil_div,
+    custom_op,
+    planned,
+)
+from ._sizes import evenly
 
 _RANK = Kernel("nms_rank")
 _MASK = Kernel("nms_mask")
 _SWEEP = Kernel("nms_sweep")
 
-_TILE, _BLOCK, _RIVALS, _CULL_ROWS = 3072, 256, 128, 32  # as in nms.h
+_TILE, _BLOCK = 8192, 256  # as in nms.h
+# Large tiles save launches. Small ones save comparisons and memory, and can stop sooner.
+_PADDED_TILE, _CPU_TILE = 3072, 1024
+# Candidates that share a threadgroup of the mask on a GPU. Fewer would stage rivals too often.
+_PER_GROUP = 16
 # Up to this many pairs of scores, counting beats mx.argsort.
 _COUNTED_PAIRS = 10_000**2
 # A GPU holds the mask and the kept boxes of every tile in its queue. Where those grow with N, the
 # caller waits for the result in any case, so it also waits after this many tiles.
-_QUEUED_TILES = 20
+_QUEUED_TILES = 5
 _NO_LIMIT = 2**31 - 1
 
 
@@ -59,14 +73,15 @@ def run(rule: Rule, *arrays: mx.array, on_host: bool = False) -> list[mx.array]:
         return [mx.full((*batch, rule.max_output or 0), -1, mx.int32), mx.zeros(batch, mx.int32)]
     order = rank(scores)
     kept = count = order  # stand-ins: the first tile reads neither
-    for start, mask_tile, sweep in _plan_tiles(rule, scores.shape, labels.dtype, len(arrays) == 3):
+    tiles = _plan_tiles(rule, scores.shape, labels.dtype, len(arrays) == 3)
+    for done, (places, mask_tile, sweep) in enumerate(tiles):
+        if rule.max_output is None and done and done % _QUEUED_TILES == 0:
+            mx.eval(kept)
         (mask,) = mask_tile(boxes, scores, labels, order, kept, count)
         if on_host:
-            kept, count = _sweep_on_host(mask, order, kept, start)
+            kept, count = _sweep_on_host(mask, order, kept, places)
         else:
-            kept, count = sweep(mask, scores, order, kept, count)
-        if rule.max_output is None and start and start % (_QUEUED_TILES * _TILE) == 0:
-            mx.eval(kept)
+            kept, count = sweep(mask, order, kept, count)
     if rule.max_output is None:
         return [kept, count]
     return [kept.reshape(*batch, rule.max_output), count.reshape(batch)]
@@ -98,53 +113,71 @@ def _plan_rank(shape: tuple[int, ...]) -> Launch:
 @planned
 def _plan_tiles(
     rule: Rule, shape: tuple[int, ...], label_dtype: mx.Dtype, labelled: bool
-) -> list[tuple[int, Launch, Launch]]:
+) -> list[tuple[range, Launch, Launch]]:
     batch, total = math.prod(shape[:-1]), min(shape[-1], rule.max_candidates)
+    on_cpu, padded = backend_name() == "CPU", rule.max_output is not None
+    per_group = _BLOCK if on_cpu else _PER_GROUP
+    step = evenly(total, _CPU_TILE if on_cpu else _PADDED_TILE if padded else _TILE)
     tiles = []
-    for start in range(0, total, _TILE):
-        size = min(_TILE, total - start)
-        blocks, cull_rows = ceil_div(size, _BLOCK), _CULL_ROWS if start else 0
-        common: dict[str, Any] = {
-            "threads": (_BLOCK,),
-            "start": start,
-            "limit": rule.max_output or _NO_LIMIT,
-            "filtered": rule.score_threshold is not None,
-            "score_threshold": rule.score_threshold or 0.0,
-        }
+    for start in range(0, total, step):
+        size = min(step, total - start)
+        words = _block_start(ceil_div(size, _BLOCK), size)
+        common: dict[str, Any] = {"start": start, "size": size, "limit": rule.max_output or total}
         mask = _MASK.plan(
-            outputs=[((batch, cull_rows + blocks * _BLOCK // 32, size), mx.uint32)],
-            groups=(batch * blocks, cull_rows + blocks * _BLOCK // _RIVALS),
+            outputs=[((batch, words), mx.uint32)],
+            groups=(batch * ceil_div(size, per_group),),
+            threads=(per_group, MAX_THREADS // per_group),
             Label=label_dtype,
             LABELLED=labelled,
+            per_group=per_group,
+            mask_words=words,
+            filtered=rule.score_threshold is not None,
+            score_threshold=rule.score_threshold or 0.0,
             iou_threshold=rule.iou_threshold,
             half_step=float(np.spacing(np.float32(rule.iou_threshold))) / 2,
             extra=rule.extra,
-            max_candidates=rule.max_candidates,
             **common,
         )
-        room = rule.max_output or start + size
+        # MLX on CUDA keeps up to 8 bytes in the host's memory: right for the last count alone.
+        counts = batch if start + size == total else max(batch, 3)
         sweep = _SWEEP.plan(
-            outputs=[((batch * room,), mx.int32), ((batch,), mx.int32)],
+            outputs=[
+                ((batch * (rule.max_output or start + size),), mx.int32),
+                ((counts,), mx.int32),
+            ],
             groups=(batch,),
-            padded=rule.max_output is not None,
+            threads=(_BLOCK,),
+            padded=padded,
             **common,
         )
-        tiles.append((start, mask, sweep))
+        tiles.append((range(start, start + size), mask, sweep))
     return tiles
 
 
-def _sweep_on_host(mask: mx.array, order: mx.array, kept: mx.array, start: int) -> list[mx.array]:
-    """What nms_sweep.metal does, for one set of boxes and no limit, on Python's wide integers."""
+def _block_start(block: int, size: int) -> int:
+    """Where a block starts in the mask of a tile of `size` candidates, as in `mv::Mask`."""
+    return block * (1 + (block + 1) * _BLOCK // 32) * min(size, _BLOCK)
+
+
+def _sweep_on_host(
+    mask: mx.array, order: mx.array, kept: mx.array, places: range
+) -> list[mx.array]:
+    """What nms_sweep.metal does, for one set of boxes and no limit."""
     mx.eval(mask)
-    words = np.asarray(mask)[0]
-    cull_rows, width = _CULL_ROWS if start else 0, 4 * words.shape[0]
-    columns = words.T.tobytes()
-    keep, survivors = (1 << 32 * cull_rows) - 1, []
-    for i in range(words.shape[1]):
-        if not keep & int.from_bytes(columns[i * width : (i + 1) * width], "little"):
-            keep |= 1 << (32 * cull_rows + i)
-            survivors.append(start + i)
+    words, size = np.asarray(mask)[0].view(np.int32), len(places)
+    keep, survivors = [0] * ceil_div(size, 32), []
+    for first in range(0, size, _BLOCK):
+        rows = words[_block_start(first // _BLOCK, size) :].reshape(-1, min(size, _BLOCK))
+        lengths = rows[0, : size - first]
+        columns = rows[: 1 + 2 * max(lengths.max(), 0), : len(lengths)].T.tolist()
+        for i, column in enumerate(columns, first):
+            at = 2 * column[0]
+            while at > 0 and not keep[column[at - 1]] & column[at]:
+                at -= 2
+            if at == 0:
+                keep[i // 32] |= 1 << i % 32
+                survivors.append(places[i])
     indices = np.asarray(order)[0, survivors]
-    if start:
+    if places.start:
         indices = np.concatenate([np.asarray(kept), indices])
     return [mx.array(indices), mx.array([indices.size], mx.int32)]

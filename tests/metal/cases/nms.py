@@ -9,7 +9,7 @@ from ...scenes import clustered_boxes, spoiled
 
 
 def case_nms_tiles(rng, dtype):
-    boxes, scores = clustered_boxes(rng, 3400)
+    boxes, scores = clustered_boxes(rng, 8300)
     rounded = mx.array(boxes).astype(dtype)
     yield mv.nms(rounded, scores, 0.5), nms(to_numpy(rounded), scores, 0.5)
 
