@@ -33,7 +33,6 @@ const int lane = thread_index_in_threadgroup, lanes = xs * ys;
 const long base = long(batch) * order_shape[1];
 const auto candidates = order + base + start;
 const auto winners = kept + long(batch) * (start ? limit : 0);
-const mv::Mask lists = {min(size, mv::NMS_BLOCK)};
 mask += long(batch) * mask_words;
 
 for (int i = lane; i < members; i += lanes) {
@@ -75,9 +74,9 @@ for (int set = -mv::ceil_div(found, RIVALS) * RIVALS; wanted && set < first + me
       if (culling) {
         if (word) atomic_store_explicit(&lengths[i], mv::BEATEN, memory_order_relaxed);
       } else if ((word &= mv::low_bits(first + i - set - 32 * w)) != 0) {
-        const int entry = lists.entry(first + i, atomic_fetch_add_explicit(&lengths[i], 1, memory_order_relaxed));
-        mask[entry] = uint(set / 32 + w);
-        mask[entry + lists.pitch] = word;
+        const int entry = mv::column(first + i) + 64 * atomic_fetch_add_explicit(&lengths[i], 1, memory_order_relaxed);
+        mask[entry + 32] = uint(set / 32 + w);
+        mask[entry + 64] = word;
       }
     }
   }
@@ -85,5 +84,5 @@ for (int set = -mv::ceil_div(found, RIVALS) * RIVALS; wanted && set < first + me
 }
 
 for (int i = lane; i < members; i += lanes) {
-  mask[lists.length(first + i)] = uint(atomic_load_explicit(&lengths[i], memory_order_relaxed));
+  mask[mv::column(first + i)] = uint(atomic_load_explicit(&lengths[i], memory_order_relaxed));
 }

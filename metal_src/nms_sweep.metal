@@ -25,7 +25,6 @@ const int batch = threadgroup_position_in_grid.x;
 const int lane = thread_position_in_threadgroup.x, lanes = threads_per_threadgroup.x;
 const auto tile = mask + long(batch) * mask_shape[1];
 const auto candidates = order + long(batch) * order_shape[1] + start;
-const mv::Mask lists = {min(size, mv::NMS_BLOCK)};
 new_kept += long(batch) * limit;
 
 int found = start ? count[batch] : 0, step = 0;
@@ -42,22 +41,19 @@ for (int first = 0; first < size && found < limit; first += mv::NMS_BLOCK) {
   // Keep, for now, whatever no earlier block or tile rules out. Entries past the end are dropped.
   ++step;
   for (int i = lane; i < members; i += lanes) {
-    const int length = int(tile[lists.length(first + i)]), name = candidates[first + i];
+    auto list = tile + mv::column(first + i);
+    const int length = int(list[0]), name = candidates[first + i];
     uint beaten = length < 0, rivals = 0;
     for (int w = 0; w < WORDS; ++w) inside[w][i] = 0;
     int k = 0;
     do {
-      uint places[READS], bits[READS];
-      for (int r = 0; r < READS; ++r) {
-        places[r] = tile[lists.entry(first + i, k + r)];
-        bits[r] = tile[lists.entry(first + i, k + r) + lists.pitch];
-      }
-      for (int r = 0; r < READS; ++r, ++k) {
-        const int place = int(places[r] % (mv::NMS_TILE / 32));
-        const uint word = bits[r] & uint((k - length) >> 31);
-        beaten |= word & (place < own ? atomic_load_explicit(&keep[place], memory_order_relaxed) : 0u);
-        if (word == 0 || place < own) continue;
-        inside[place - own][i] = rivals = word;
+      uint entries[2 * READS];
+      for (int r = 0; r < 2 * READS; ++r) entries[r] = list[32 + 32 * r];
+      for (int r = 0; r < READS; ++r, ++k, list += 64) {
+        const uint listed = uint((k - length) >> 31), word = entries[2 * r + 1] & listed;
+        const int w = int(entries[2 * r] & listed);
+        if (w < own) beaten |= word & atomic_load_explicit(&keep[w], memory_order_relaxed);
+        if (w >= own && word) inside[w - own][i] = rivals = word;
       }
     } while (k < length && !beaten);
     names[i] = name;

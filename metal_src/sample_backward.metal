@@ -9,12 +9,15 @@
 // @input    sizes      the shape of `gradient`
 // @atomic   gradient   float32
 // @template V, KIND, DIMS, SIDE, CHANNELS_FIRST, ACROSS
+// @template APART      channels from one of a thread's V to the next: 1, or the threads of a pixel
 // @int      weighted, tile_rows, tile_columns
 #include "sampling.h"
 
 constexpr int TAPS = SIDE * SIDE * (DIMS == 3 ? SIDE : 1), END = -1;
+constexpr int READS = V > 8 ? 1 : 4;  // of a chain's taps, in flight together
 threadgroup int offsets[mv::sampling::TILE_TAPS];
 threadgroup float weights[mv::sampling::TILE_TAPS];
+threadgroup int places[mv::sampling::TILE_TAPS / TAPS];
 threadgroup short links[mv::sampling::TILE_TAPS];    // a tap's hash, and then the next tap of its chain
 threadgroup atomic_int heads[mv::sampling::HASHES];  // the first tap of each chain
 threadgroup short chains[mv::sampling::HASHES];      // the chains that have any
@@ -31,6 +34,7 @@ gradient += tile.image_base;
 for (int i = thread_index_in_threadgroup; i < tile.count; i += threads) {
   const auto sample = tile.sample(positions, settings, i);
   sample.list(tile.factor(factors, weighted, sample.index), &offsets[i * TAPS], &weights[i * TAPS]);
+  places[i] = tile.place(i);
 #pragma unroll
   for (int t = 0; t < TAPS; ++t) links[i * TAPS + t] = short(sample.hash(t));
 }
@@ -41,7 +45,7 @@ if (threads == 1) {
   for (int y = 0; y < (ACROSS ? packs : tile.count); ++y) {
     for (int x = 0; x < (ACROSS ? tile.count : packs); ++x) {
       const int i = ACROSS ? x : y, c = (ACROSS ? y : x) * V;
-      const auto given = tile.result.template load<V>(cotangent, tile.place(i) + c * tile.result.channel);
+      const auto given = tile.result.template load<V>(cotangent, places[i] + c * tile.result.channel);
 #pragma unroll
       for (int t = 0; t < TAPS; ++t) {
         if (offsets[i * TAPS + t] < 0) continue;
@@ -70,20 +74,32 @@ threadgroup_barrier(mem_flags::mem_threadgroup);
 
 // Sum each chain. Two pixels may share one, so add whenever the pixel changes. The threads of a
 // pixel interleave their channels, so that each of their atomic adds is one run of memory.
-const int apart = ACROSS ? 1 : lane.channels;
 const int count = atomic_load_explicit(&chain_count[0], memory_order_relaxed);
 for (int i = lane.pixel; i < count; i += lane.pixels) {
   for (int c = lane.channel * (ACROSS ? V : 1); c < tile.channels; c += lane.channels * V) {
-    int tap = atomic_load_explicit(&heads[chains[i]], memory_order_relaxed);
+    int tap = atomic_load_explicit(&heads[chains[i]], memory_order_relaxed), at = offsets[tap];
+    mv::Pack<V> sum = mv::filled<V>(0.0f);
     while (tap != END) {
-      const int at = offsets[tap];
-      mv::Pack<V> sum = mv::filled<V>(0.0f);
-      do {
-        const int from = tile.place(int(uint(tap) / TAPS)) + c * tile.result.channel;
-        mv::accumulate(sum, weights[tap], mv::load_every<V>(cotangent, from, apart * tile.result.channel));
+      int taps[READS];
+      mv::Pack<V> given[READS];
+#pragma unroll
+      for (int r = 0; r < READS; ++r) {
+        taps[r] = tap;
+        if (tap == END) continue;
+        given[r] = mv::load_every<V>(cotangent + c * tile.result.channel, places[uint(tap) / TAPS], APART * tile.result.channel);
         tap = links[tap];
-      } while (tap != END && offsets[tap] == at);
-      mv::atomic_add_every(gradient, at + c * tile.image.channel, apart * tile.image.channel, sum);
+      }
+#pragma unroll
+      for (int r = 0; r < READS; ++r) {
+        if (taps[r] == END) break;
+        if (offsets[taps[r]] != at) {
+          mv::atomic_add_every(gradient, at + c * tile.image.channel, APART * tile.image.channel, sum);
+          at = offsets[taps[r]];
+          sum = mv::filled<V>(0.0f);
+        }
+        mv::accumulate(sum, weights[taps[r]], given[r]);
+      }
     }
+    mv::atomic_add_every(gradient, at + c * tile.image.channel, APART * tile.image.channel, sum);
   }
 }

@@ -44,14 +44,18 @@ for (int pass = 0; pass < (ACROSS ? packs : 1); ++pass) {
   for (int first = 0; first < tile.count; first += lane.pixels) {
     const bool own = first + lane.pixel < tile.count;
     const int i = own ? first + lane.pixel : first;
+    const int place = tile.place(i);
+    int pixels[TAPS];
+#pragma unroll
+    for (int t = 0; t < TAPS; ++t) pixels[t] = max(offsets[i * TAPS + t], 0);
     mv::Pack<TAPS> sums = mv::filled<TAPS>(0.0f);
+#pragma unroll 1
     for (int pack = lane.channel; pack < (ACROSS ? 1 : packs); pack += lane.channels) {
       const int c = (pass + pack) * V;
-      const auto given = tile.result.template load<V>(cotangent, tile.place(i) + c * tile.result.channel);
+      const auto given = tile.result.template load<V>(cotangent, place + c * tile.result.channel);
 #pragma unroll
       for (int t = 0; t < TAPS; ++t) {
-        const int at = max(offsets[i * TAPS + t], 0) + c * tile.image.channel;
-        sums.item[t] += mv::sampling::dot(given, tile.image.template load<V>(image, at));
+        sums.item[t] += mv::sampling::dot(given, tile.image.template load<V>(image, pixels[t] + c * tile.image.channel));
       }
     }
     for (int mask = 1; mask < lane.channels; mask *= 2) {

@@ -27,6 +27,11 @@ template <typename T>
 METAL_FUNC T clamp(T x, T low, T high) { return min(max(x, low), high); }
 METAL_FUNC uint popcount(uint x) { return __popc(x); }
 
+namespace fast {
+METAL_FUNC float fmin(float a, float b) { return fminf(a, b); }
+METAL_FUNC float fmax(float a, float b) { return fmaxf(a, b); }
+}  // namespace fast
+
 namespace precise {
 METAL_FUNC float rsqrt(float x) { return rsqrtf(x); }
 METAL_FUNC float sin(float x) { return sinf(x); }

@@ -75,6 +75,11 @@ METAL_FUNC bool isnan(float x) { return x != x; }
 METAL_FUNC bool isfinite(float x) { return abs(x) < __builtin_inff(); }
 METAL_FUNC uint popcount(uint x) { return __builtin_popcount(x); }
 
+namespace fast {  // for finite numbers
+METAL_FUNC float fmin(float a, float b) { return a < b ? a : b; }
+METAL_FUNC float fmax(float a, float b) { return a > b ? a : b; }
+}  // namespace fast
+
 namespace precise {
 METAL_FUNC float rsqrt(float x) { return 1 / __builtin_sqrtf(x); }
 METAL_FUNC float sin(float x) { return __builtin_sinf(x); }

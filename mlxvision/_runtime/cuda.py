@@ -30,7 +30,9 @@ def translate(variant: Variant) -> tuple[str, str]:
         for text in (cpp.compat("cuda_aligned.h") + header, body)
     )
     tests = [f"starts_aligned({name}, {name}_shape, {name}_ndim)" for name in variant.inputs]
-    body = f"if ({' && '.join(tests)}) {{\n{wide_body}\n}} else {{\n{body}\n}}"
+    addresses = " | ".join(f"ulong({name})" for name in variant.inputs)
+    aligned = f"({addresses}) % 16 == 0 || ({' && '.join(tests)})"
+    body = f"if ({aligned}) {{\n{wide_body}\n}} else {{\n{body}\n}}"
     return compat + wide_header + header, body
 
 

@@ -188,7 +188,13 @@ def _plan_scatter(sampler: Sampler, shape: Shape, positions: Shape, weighted: bo
     widths = {lanes: vector_width(work.channels, mx.float32, lanes) for lanes in (32, 16, 8)}
     lanes = max(widths, key=lambda lanes: min(widths[lanes], 4))
     shares = _shares(_ADDING, sampler, work, widths[lanes], lanes)
-    launch = _SCATTER.plan(outputs=[(shape, mx.float32)], weighted=weighted, **shares)
+    interleaved = shares["V"] > 1 and not shares["ACROSS"] and backend_name() != "CPU"
+    launch = _SCATTER.plan(
+        outputs=[(shape, mx.float32)],
+        APART=lanes if interleaved else 1,
+        weighted=weighted,
+        **shares,
+    )
     settings, sizes = _integers(sampler.settings), _integers(shape)
     return lambda cotangent, *rest: launch(cotangent, rest[0], rest[-1], settings, sizes)
 

@@ -121,7 +121,7 @@ def _plan_tiles(
     tiles = []
     for start in range(0, total, step):
         size = min(step, total - start)
-        words = _block_start(ceil_div(size, _BLOCK), size)
+        words = 32 * _first_row(ceil_div(size, 32))
         common: dict[str, Any] = {"start": start, "size": size, "limit": rule.max_output or total}
         mask = _MASK.plan(
             outputs=[((batch, words), mx.uint32)],
@@ -154,9 +154,9 @@ def _plan_tiles(
     return tiles
 
 
-def _block_start(block: int, size: int) -> int:
-    """Where a block starts in the mask of a tile of `size` candidates, as in `mv::Mask`."""
-    return block * (1 + (block + 1) * _BLOCK // 32) * min(size, _BLOCK)
+def _first_row(strip: int) -> int:
+    """The row of the mask at which the lists of 32 candidates start, as in `mv::column`."""
+    return strip * (strip + 8)
 
 
 def _sweep_on_host(
@@ -164,19 +164,17 @@ def _sweep_on_host(
 ) -> list[mx.array]:
     """What nms_sweep.metal does, for one set of boxes and no limit."""
     mx.eval(mask)
-    words, size = np.asarray(mask)[0].view(np.int32), len(places)
-    keep, survivors = [0] * ceil_div(size, 32), []
-    for first in range(0, size, _BLOCK):
-        rows = words[_block_start(first // _BLOCK, size) :].reshape(-1, min(size, _BLOCK))
-        lengths = rows[0, : size - first]
-        columns = rows[: 1 + 2 * max(lengths.max(), 0), : len(lengths)].T.tolist()
-        for i, column in enumerate(columns, first):
+    rows = np.asarray(mask).view(np.int32).reshape(-1, 32)
+    keep, survivors = [0] * ceil_div(len(places), 32), []
+    for strip in range(len(keep)):
+        lists = rows[_first_row(strip) :, : len(places) - 32 * strip]
+        for i, column in enumerate(lists[: 1 + 2 * max(lists[0].max(), 0)].T.tolist()):
             at = 2 * column[0]
             while at > 0 and not keep[column[at - 1]] & column[at]:
                 at -= 2
             if at == 0:
-                keep[i // 32] |= 1 << i % 32
-                survivors.append(places[i])
+                keep[strip] |= 1 << i
+                survivors.append(places[32 * strip + i])
     indices = np.asarray(order)[0, survivors]
     if places.start:
         indices = np.concatenate([np.asarray(kept), indices])

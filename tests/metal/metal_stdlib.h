@@ -51,6 +51,10 @@ FLOAT_MATH(half) FLOAT_MATH(float)
 INTEGER_MATH(short) INTEGER_MATH(ushort) INTEGER_MATH(int) INTEGER_MATH(uint)
 INTEGER_MATH(long) INTEGER_MATH(ulong)
 
+namespace fast {
+float fmin(float, float); float fmax(float, float);
+}  // namespace fast
+
 // The bare names may be the fast variants, so they are left out.
 namespace precise {
 float rsqrt(float); float sin(float);
