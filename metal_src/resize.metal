@@ -14,6 +14,7 @@
 // @int      tile_images            more than 1 only if a tile has every row
 // @int      tile_rows, tile_columns, slab, row_tiles, column_tiles, slabs
 // @int      down_shift             `down` has 2 to this power of threads along the columns
+// @int      overlapping            neighbouring rows share many of their taps
 // @int      row_room, column_room  the most taps that a result has
 // @int      row_kind, column_kind
 // @float    row_step, row_residue, row_shift, row_radius
@@ -105,12 +106,16 @@ if (ROWS_FIRST) {
   const int skew = WHOLE && aligned && width ? x0 * C % RUN : 0;
   const int pitch = aligned ? mv::ceil_div(skew + width * channels, RUN) * RUN : width * channels;
   const rs::Strides held = {rows * pitch, pitch, channels};
-  if (aligned || (lanes == 1 && (WHOLE ? pitch : channels) >= RUN)) {
-    rs::down<float, RUN, rs::UNROUNDED, WHOLE>(source - skew, from, stage, held, row_taps, images, pitch, channels,
-                                               true, x, down_y, down_z);
+  const bool packed = aligned || (lanes == 1 && (WHOLE ? pitch : channels) >= RUN);
+  const rs::Lane all = {lane, lanes};
+  if (packed && overlapping) {
+    rs::down_together<RUN, WHOLE>(source - skew, from, stage, held, row_taps, images, pitch, channels, all);
+  } else if (overlapping) {
+    rs::down_together<1, WHOLE>(source, from, stage, held, row_taps, images, pitch, channels, all);
+  } else if (packed) {
+    rs::down<float, RUN, rs::UNROUNDED, WHOLE>(source - skew, from, stage, held, row_taps, images, pitch, channels, x, down_y, down_z);
   } else {
-    rs::down<float, 1, rs::UNROUNDED, WHOLE>(source, from, stage, held, row_taps, images, pitch, channels,
-                                             true, x, down_y, down_z);
+    rs::down<float, 1, rs::UNROUNDED, WHOLE>(source, from, stage, held, row_taps, images, pitch, channels, x, down_y, down_z);
   }
   threadgroup_barrier(mem_flags::mem_threadgroup);
   rs::across<T, V, ROUNDING>(staged + skew, held, target, to, column_taps, images * rows, channels, x, y, z);
@@ -121,10 +126,8 @@ if (ROWS_FIRST) {
   rs::across<float, V, BETWEEN>(source, from, stage, held, column_taps, images * height, channels, x, y, z);
   threadgroup_barrier(mem_flags::mem_threadgroup);
   if (aligned || (lanes == 1 && (WHOLE ? pitch : channels) >= RUN)) {
-    rs::down<T, RUN, ROUNDING, WHOLE>(staged, held, target, to, row_taps, images, pitch, channels,
-                                      false, x, down_y, down_z);
+    rs::down<T, RUN, ROUNDING, WHOLE>(staged, held, target, to, row_taps, images, pitch, channels, x, down_y, down_z);
   } else {
-    rs::down<T, 1, ROUNDING, WHOLE>(staged, held, target, to, row_taps, images, pitch, channels,
-                                    false, x, down_y, down_z);
+    rs::down<T, 1, ROUNDING, WHOLE>(staged, held, target, to, row_taps, images, pitch, channels, x, down_y, down_z);
   }
 }

@@ -48,14 +48,14 @@ struct Bundle {
   int from_hop, to_hop;                        // from one pack to the next
   int step, end;                               // pack p exists if p·step < end
 
-  // Sums `count` taps that lie `stride` apart, going round from tap `start`.
+  // Sums `count` taps that lie `stride` apart.
   template <typename T, int ROUNDING, typename From, typename To>
-  METAL_FUNC void sum(From source, int from, int stride, const threadgroup float* weights, int count, int start,
+  METAL_FUNC void sum(From source, int from, int stride, const threadgroup float* weights, int count,
                       To target, int to) const thread {
     Pack<V> sums[SIZE];
     for (int p = 0; p < SIZE; ++p) sums[p] = filled<V>(0.0f);
 #pragma unroll 1
-    for (int k = start; count > 0;) {
+    for (int k = 0; k < count; ++k) {
       const float weight = weights[k];
       const From tap = source + (from + k * stride);
       if (V <= 8) {
@@ -68,8 +68,6 @@ struct Bundle {
           for (int v = 0; v < V; ++v) sums[p].item[v] = fma(weight, float(pack[v]), sums[p].item[v]);
         }
       }
-      k = k + 1 < count ? k + 1 : 0;
-      if (k == start) break;
     }
     for (int p = 0; p < SIZE; ++p) {
       if (p == 0 || p * step < end) store<T>(target, to + p * to_hop, rounded<ROUNDING>(sums[p]));
@@ -94,7 +92,7 @@ METAL_FUNC void across(From source, Strides from, To target, Strides to, Taps ta
       for (int c = x.index * V; c < channels; c += x.count * V) {
         const int channel = min(c, channels - V);
         bundle.template sum<T, ROUNDING>(source, read + channel, from.column, taps.weights + column * taps.room,
-                                         count, 0, target, write + channel);
+                                         count, target, write + channel);
       }
     }
   }
@@ -105,7 +103,7 @@ METAL_FUNC void across(From source, Strides from, To target, Strides to, Taps ta
 // A bundle is one pack of several pixels or runs. Packs overlap as in `across`.
 template <typename T, int V, int ROUNDING, bool WHOLE, typename From, typename To>
 METAL_FUNC void down(From source, Strides from, To target, Strides to, Taps taps, int images, int length,
-                     int channels, bool rotate, Lane x, Lane y, Lane z) {
+                     int channels, Lane x, Lane y, Lane z) {
   constexpr int SIZE = Bundle<V>::SIZE;
   const int run = WHOLE ? x.count * V : channels;
   if (WHOLE) from.column = to.column = run;
@@ -114,8 +112,6 @@ METAL_FUNC void down(From source, Strides from, To target, Strides to, Taps taps
     const int image = images > 1 ? line / taps.count : 0, row = line - image * taps.count;
     const int first = taps.spans[row].first, count = taps.spans[row].end - first;
     const int read = image * from.image + (first - taps.origin) * from.row, write = image * to.image + row * to.row;
-    // Rows that share a tap take it in the same turn, while it is in the cache.
-    const int turn = rotate ? taps.room - 1 - first % taps.room : 0;
 #pragma unroll 1
     for (int column = y.index; column * run + (WHOLE ? x.index * V : 0) < length; column += SIZE * y.count) {
 #pragma unroll 1
@@ -123,10 +119,54 @@ METAL_FUNC void down(From source, Strides from, To target, Strides to, Taps taps
         const int left = length - column * run, start = min(c, (WHOLE ? left : run) - V);
         const Bundle<V> bundle = {y.count * from.column, y.count * to.column, y.count * run, left - c};
         bundle.template sum<T, ROUNDING>(source, read + column * from.column + start, from.row,
-                                         taps.weights + row * taps.room, count, turn < count ? turn : 0,
+                                         taps.weights + row * taps.room, count,
                                          target, write + column * to.column + start);
         if (WHOLE) break;
       }
+    }
+  }
+}
+
+// `down` for rows that share most of their taps. A thread takes one pack of ROWS results, so that it
+// reads each of their taps once, and has READS of them in flight. ops/_resize_tiles.py has ROWS too.
+template <int V, bool WHOLE, typename From>
+METAL_FUNC void down_together(From source, Strides from, threadgroup float* target, Strides to, Taps taps,
+                              int images, int length, int channels, Lane lane) {
+  constexpr int ROWS = 4, READS = V > 8 ? 1 : V > 4 ? 4 : 8;
+  const int run = WHOLE ? length : channels, per_run = ceil_div(run, V);
+  const int packs = WHOLE ? per_run : length / channels * per_run, bands = ceil_div(taps.count, ROWS);
+#pragma unroll 1
+  for (int item = lane.index; item < images * bands * packs; item += lane.count) {
+    const int line = int(uint(item) / uint(packs)), pack = item - line * packs;
+    const int image = images > 1 ? int(uint(line) / uint(bands)) : 0, top = (line - image * bands) * ROWS;
+    const int column = WHOLE ? 0 : int(uint(pack) / uint(per_run)), c = min((pack - column * per_run) * V, run - V);
+    Span spans[ROWS];
+    Pack<V> sums[ROWS];
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      spans[r] = taps.spans[min(top + r, taps.count - 1)];
+      sums[r] = filled<V>(0.0f);
+    }
+    const int read = image * from.image + column * from.column + c, end = spans[ROWS - 1].end;
+#pragma unroll 1
+    for (int k = spans[0].first; k < end; k += READS) {
+      Pack<V> values[READS];
+#pragma unroll
+      for (int i = 0; i < READS; ++i) {
+        if (i < end - k) values[i] = load<V>(source, read + (k + i - taps.origin) * from.row);
+      }
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r) {
+        const int tap = k - spans[r].first, listed = min(top + r, taps.count - 1) * taps.room + tap;
+#pragma unroll
+        for (int i = 0; i < READS; ++i) {
+          if (uint(tap + i) < uint(spans[r].end - spans[r].first)) accumulate(sums[r], taps.weights[listed + i], values[i]);
+        }
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      if (top + r < taps.count) store<float>(target, image * to.image + (top + r) * to.row + column * to.column + c, sums[r]);
     }
   }
 }

@@ -22,6 +22,8 @@ _COLUMNS, _COLUMN_WEIGHTS = 64, 256
 _SLAB = 16
 # The rows that a stage should hold if they are results, and at least if they are taps.
 _RESULT_ROWS, _TAP_ROWS = 4, 8
+# Rows are filtered together from this many taps for each step between them.
+_OVERLAP = 1.4
 # Threads in a group, at most. With more, each spends too large a share of its time setting up.
 _THREADS = 128
 # The same in Pillow's order, where fewer take 2.5 times as long to shrink an RGB frame.
@@ -102,6 +104,7 @@ def plan_tiles(
         column_tiles=column_tiles,
         slabs=slabs,
         down_shift=down_shift,
+        overlapping=tile.rows > 1 and rows.width > _OVERLAP * rows.pace,
         row_room=_room(rows),
         row_kind=rows.kind,
         row_step=rows.step,
