@@ -16,6 +16,13 @@ struct Span {
   int first, end;
 };
 
+// Where `lanes` threads have fewer than that many things to do, 2 to this power of them share each.
+METAL_FUNC int sharing(int things, int lanes) {
+  int power = 0;
+  for (int p = 1; p <= 3; ++p) power += (things << p) <= lanes;
+  return power;
+}
+
 METAL_FUNC int floor_to_int(float x) { return int(floor(clamp(x, -8.0f, 2147483520.0f))); }
 
 METAL_FUNC float fraction(float x) { return x - floor(x); }

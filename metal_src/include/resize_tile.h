@@ -27,13 +27,6 @@ struct Lane {
   int index, count;
 };
 
-// Where `lanes` threads have fewer than that many things to do, 2 to this power of them share each.
-METAL_FUNC int sharing(int things, int lanes) {
-  int power = 0;
-  for (int p = 1; p <= 3; ++p) power += (things << p) <= lanes;
-  return power;
-}
-
 METAL_FUNC float sum_of(const threadgroup float* parts, int count) {
   float sum = 0.0f;
 #pragma unroll 1

@@ -11,6 +11,7 @@ import numpy as np
 from .._runtime import MAX_THREADS, Kernel, Launch, ceil_div, vector_width
 from ._resize_filters import Axis, Kind, unchanged
 from ._resize_tiles import MOST_TAPS, plan_tiles
+from ._resize_walk import plan_walk, suits_walking
 from ._sizes import ceil2
 
 _LONG = Kernel("resize_long")
@@ -36,6 +37,10 @@ def launches(
     transposed: bool,
 ) -> list[Launch]:
     """The launches that resize `(images, *lengths, channels)`, in order. The last makes `shape`."""
+    if suits_walking(axes):
+        rounding = Rounding.TO_EVEN if dtype == mx.uint8 else Rounding.UNROUNDED
+        result = {"outputs": [(shape, dtype)], "T": dtype, "ROUNDING": int(rounding)}
+        return [plan_walk(images, axes, channels, transposed, **result)]
     pillow = dtype == mx.uint8 and any(axis.kind > Kind.AREA for axis in axes)
     sizes = [axis.length for axis in axes]
     passes = _passes(axes, pillow)

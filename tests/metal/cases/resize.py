@@ -23,19 +23,28 @@ def both_ways(rng, dtype, shape, channels_first=False, **settings):
     )
 
 
-def case_resize_slabs(rng, dtype):
-    yield from both_ways(rng, dtype, (2, 11, 9, 72), size=(23, 20), mode="bilinear")
+def case_resize_walks(rng, dtype):
+    yield from both_ways(rng, dtype, (2, 11, 9, 132), size=(23, 20), mode="bilinear")
     yield from both_ways(rng, dtype, (1, 20, 30, 8), size=(3, 4), mode="nearest-exact")
+    yield from both_ways(rng, dtype, (5, 24, 40, 3), size=(50, 72), mode="bicubic")
+    yield from both_ways(rng, dtype, (2, 4, 9, 5, 2), size=(9, 4, 5), mode="trilinear")
+
+
+def case_resize_slabs(rng, dtype):
+    smooth = {"mode": "bilinear", "antialias": True}
+    yield from both_ways(rng, dtype, (2, 11, 9, 72), size=(23, 20), **smooth)
+    yield from both_ways(rng, dtype, (1, 20, 30, 8), size=(3, 4), mode="area")
 
 
 def case_resize_whole_rows(rng, dtype):
-    yield from both_ways(rng, dtype, (1, 24, 40, 21), size=(50, 72), mode="bicubic")
+    yield from both_ways(rng, dtype, (1, 24, 40, 21), size=(50, 72), mode="area")
     yield from both_ways(rng, dtype, (1, 70, 301, 3), size=(9, 43), mode="lanczos", antialias=True)
     yield from both_ways(rng, dtype, (1, 13, 9, 67), size=(1, 1), mode="area")
 
 
 def case_resize_small_images(rng, dtype):
     yield from both_ways(rng, dtype, (9, 5, 7, 11), True, scale_factor=(1.7, 0.5))
+    yield from both_ways(rng, dtype, (9, 5, 7, 11), True, size=(8, 3), mode="area")
     yield from both_ways(rng, dtype, (1, 1, 1), size=3, mode="linear", align_corners=True)
 
 

@@ -1,0 +1,96 @@
+"""Plans the launch of resize_walk.metal, which takes every axis of a plain filter at once."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import mlx.core as mx
+
+from .._runtime import Kernel, Launch, backend_name, ceil_div, vector_width
+from ._resize_filters import Axis, Kind, unchanged
+from ._sizes import evenly, floor2
+
+_WALK = Kernel("resize_walk")
+
+_TAPS = {Kind.NEAREST: 1, Kind.LINEAR: 2, Kind.CUBIC: 4}
+# A thread reads all the taps of its results by itself, which takes too long beyond these.
+_MOST_TAPS, _MOST_IN_ALL = 17, 300
+_THREADS = 256
+# Packs of channels side by side. A group's other threads take columns, which share their taps.
+_SLAB = 32
+# The most rows in a walk, and the weights of a tile's columns: 14 KB with their spans.
+_STEPS, _COLUMN_WEIGHTS = 64, 2560
+# Bands shrink until a GPU has this many threads, but keep enough rows to outweigh those they share.
+_ENOUGH_THREADS, _FEWEST_ROWS = 2**19, 4
+_READS = 4  # of a transposed filter's taps, in flight together
+_LINE = 4  # elements, at least: a thread with fewer channels takes several images
+
+
+def suits_walking(axes: Sequence[Axis]) -> bool:
+    """A CPU's lone thread is better off with the whole rows of resize.metal."""
+    taps = [axis.taps for axis in axes]
+    return (
+        len(axes) > 1
+        and max(axis.kind for axis in axes) in _TAPS
+        and max(taps) <= _MOST_TAPS
+        and math.prod(taps) <= _MOST_IN_ALL
+        and backend_name() != "CPU"
+    )
+
+
+def plan_walk(
+    images: int, axes: Sequence[Axis], channels: int, transposed: bool, **values: Any
+) -> Launch:
+    """`values` are the launch's `outputs`, `T` and `ROUNDING`."""
+    slices, rows, columns = axes if len(axes) == 3 else (unchanged(1), *axes)
+    filtered = max(axes, key=lambda axis: axis.kind)
+    taps = _TAPS[filtered.kind]
+    reads = min(2 * taps, _READS) if transposed else taps
+    batches = ceil_div(max(slices.taps, columns.taps), reads) if transposed else 1
+    width = min(vector_width(channels, values["T"]), 8)
+    largest = channels * max(math.prod(sizes) for sizes in list(zip(*axes, strict=True))[:2])
+    together = max(_LINE // width, 1)
+    if largest * together >= 2**31:
+        together = 1
+
+    x = evenly(channels // width, _SLAB)
+    y = min(floor2(min(_THREADS // x, _COLUMN_WEIGHTS // (batches * reads) - 1)), columns.results)
+    z = min(_THREADS // (x * y), ceil_div(images, together), 64)
+    slabs, column_tiles = ceil_div(channels, x * width), ceil_div(columns.results, y)
+    bands = ceil_div(images, z * together) * slices.results * column_tiles * slabs
+    height = max(rows.results * bands * x * y * z // _ENOUGH_THREADS, _FEWEST_ROWS)
+    height = evenly(rows.results, min(height, rows.within(_STEPS) if transposed else _STEPS))
+    row_tiles = ceil_div(rows.results, height)
+    return _WALK.plan(
+        groups=(bands * row_tiles,),
+        threads=(x, y, z),
+        TAPS=taps,
+        TRANSPOSED=transposed,
+        VOLUME=len(axes) == 3,
+        V=width,
+        M=together,
+        READS=reads,
+        STEPS=_STEPS,
+        WEIGHTS=_COLUMN_WEIGHTS,
+        N=images,
+        D=slices.length,
+        H=rows.length,
+        W=columns.length,
+        C=channels,
+        OD=slices.results,
+        OH=rows.results,
+        OW=columns.results,
+        tile_rows=height,
+        row_tiles=row_tiles,
+        column_tiles=column_tiles,
+        slabs=slabs,
+        batches=batches,
+        slice_kind=slices.kind,
+        row_kind=rows.kind,
+        column_kind=columns.kind,
+        slice_step=slices.step,
+        row_step=rows.step,
+        column_step=columns.step,
+        shift=filtered.shift,
+        **values,
+    )
