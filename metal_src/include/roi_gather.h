@@ -36,15 +36,15 @@ METAL_FUNC Pack<V> sum_any(L map, P image, const threadgroup TapList* lists, Pla
   Pack<V> sum = filled<V>(0.0f);
 #pragma unroll 1
   for (int i = 0; i < lists[0].counts[bin.row]; ++i) {
-    const Tap row = tap(lists[0], bin.row, i);
-    if (row.at < 0) continue;
+    Tap row = {0, 0.0f};
     Pack<V> line = filled<V>(0.0f);  // summing by rows keeps the rounding error small
 #pragma unroll 1
-    for (int j = 0; j < lists[1].counts[bin.column]; ++j) {
-      const Tap column = tap(lists[1], bin.column, j);
-      if (column.at >= 0) accumulate(line, column.weight, map.template load<V>(image, row.at + column.at));
+    for (int j = -1; j < lists[1].counts[bin.column] && row.at >= 0; ++j) {  // the row's tap comes first
+      const Tap found = tap(lists[j >= 0], j < 0 ? bin.row : bin.column, j < 0 ? i : j);
+      if (j < 0) row = found;
+      if (j >= 0 && found.at >= 0) accumulate(line, found.weight, map.template load<V>(image, row.at + found.at));
     }
-    accumulate(sum, row.weight, line);
+    if (row.at >= 0) accumulate(sum, row.weight, line);
   }
   return sum;
 }
