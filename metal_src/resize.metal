@@ -56,40 +56,46 @@ threadgroup_barrier(mem_flags::mem_threadgroup);
 const int y0 = images > 1 ? 0 : spans[0].first, height = (images > 1 ? H : spans[rows - 1].end) - y0;
 const int x0 = spans[rows].first, width = spans[rows + columns - 1].end - x0;
 
-// Total the weights of the filters' outputs, in parts. In the transpose, those outputs are the taps.
+// Some filters divide an output's weights by their total. In the transpose, those outputs are the taps.
 const bool normalised = max(row_kind, column_kind) >= rs::AREA;
-const int row_totals = transposed ? height : rows, totals = row_totals + (transposed ? width : columns);
-const int row_base = transposed ? y0 : top, column_base = (transposed ? x0 : left) - row_totals;
-const int split = rs::sharing(totals, lanes);
-if (normalised) {
+const int split = rs::sharing(height + width, lanes), shared = rs::sharing(rows + columns, lanes);
+if (normalised && transposed) {
 #pragma unroll 1
-  for (int j = lane; j < totals << split; j += lanes) {
+  for (int j = lane; j < (height + width) << split; j += lanes) {
     const int i = j >> split;
-    const Filter filter = i < row_totals ? row_filter : column_filter;
-    stage[j] = filter.total(i + (i < row_totals ? row_base : column_base), j - (i << split), 1 << split, transposed);
+    const Filter filter = i < height ? row_filter : column_filter;
+    stage[j] = filter.total(i < height ? y0 + i : x0 + (i - height), j - (i << split), 1 << split);
   }
   threadgroup_barrier(mem_flags::mem_threadgroup);
 }
 
-// List the weights.
-const int shared = rs::sharing(rows + columns, lanes);
+// List the weights. Forward, a second pass divides them by what the first has totalled in parts.
 #pragma unroll 1
-for (int j = lane; j < (rows + columns) << shared; j += lanes) {
-  const int i = j >> shared, at = i < rows ? top + i : left + (i - rows);
-  const Filter filter = i < rows ? row_filter : column_filter;
-  const auto listed = weights + (i < rows ? i * row_room : rows * row_room + (i - rows) * column_room);
-  const rs::Span span = spans[i];
-  float scale = 1.0f;
+for (int pass = 0; pass <= int(normalised && !transposed); ++pass) {
 #pragma unroll 1
-  for (int k = j - (i << shared); k < span.end - span.first; k += 1 << shared) {
-    const int o = transposed ? span.first + k : at;
-    if (normalised && (transposed || k < 1 << shared)) {
-      scale = 1.0f / rs::sum_of(staged + ((o - (i < rows ? row_base : column_base)) << split), 1 << split);
+  for (int j = lane; j < (rows + columns) << shared; j += lanes) {
+    const int i = j >> shared, at = i < rows ? top + i : left + (i - rows);
+    const Filter filter = i < rows ? row_filter : column_filter;
+    const auto listed = weights + (i < rows ? i * row_room : rows * row_room + (i - rows) * column_room);
+    const rs::Span span = spans[i];
+    float total = pass ? 1.0f / rs::sum_of(staged + (i << shared), 1 << shared) : 0.0f;
+#pragma unroll 1
+    for (int k = j - (i << shared); k < span.end - span.first; k += 1 << shared) {
+      if (pass) {
+        listed[k] *= total;
+        continue;
+      }
+      const int tap = span.first + k;
+      float weight = filter.weight(transposed ? tap : at, transposed ? at : tap);
+      if (normalised && transposed) {
+        weight /= rs::sum_of(staged + ((i < rows ? tap - y0 : height + (tap - x0)) << split), 1 << split);
+      }
+      total += listed[k] = weight;
     }
-    listed[k] = scale * filter.weight(o, transposed ? at : span.first + k);
+    if (!pass && !transposed) stage[j] = total;
   }
+  threadgroup_barrier(mem_flags::mem_threadgroup);
 }
-threadgroup_barrier(mem_flags::mem_threadgroup);
 
 const rs::Taps row_taps = {spans, weights, rows, row_room, y0};
 const rs::Taps column_taps = {spans + rows, weights + rows * row_room, columns, column_room, x0};
@@ -108,9 +114,10 @@ if (ROWS_FIRST) {
   const rs::Strides held = {rows * pitch, pitch, channels};
   const bool packed = aligned || (lanes == 1 && (WHOLE ? pitch : channels) >= RUN);
   const rs::Lane all = {lane, lanes};
-  if (packed && overlapping) {
+  const bool together = overlapping && lanes > 1;  // a CPU's cache makes the repeated reads cheap
+  if (together && packed) {
     rs::down_together<RUN, WHOLE>(source - skew, from, stage, held, row_taps, images, pitch, channels, all);
-  } else if (overlapping) {
+  } else if (together) {
     rs::down_together<1, WHOLE>(source, from, stage, held, row_taps, images, pitch, channels, all);
   } else if (packed) {
     rs::down<float, RUN, rs::UNROUNDED, WHOLE>(source - skew, from, stage, held, row_taps, images, pitch, channels, x, down_y, down_z);
@@ -123,7 +130,11 @@ if (ROWS_FIRST) {
   constexpr int BETWEEN = ROUNDING == rs::AS_PILLOW ? rs::BETWEEN_PASSES : rs::UNROUNDED;
   const int pitch = columns * channels;
   const rs::Strides held = {height * pitch, pitch, channels};
-  rs::across<float, V, BETWEEN>(source, from, stage, held, column_taps, images * height, channels, x, y, z);
+  if (ROUNDING == rs::AS_PILLOW && RUN > 8 && V <= 4 && V == C) {
+    rs::across_strips<V <= 4 ? V : 1, BETWEEN>(source, from.row, stage, pitch, column_taps, images * height);
+  } else {
+    rs::across<float, V, BETWEEN>(source, from, stage, held, column_taps, images * height, channels, x, y, z);
+  }
   threadgroup_barrier(mem_flags::mem_threadgroup);
   if (aligned || (lanes == 1 && (WHOLE ? pitch : channels) >= RUN)) {
     rs::down<T, RUN, ROUNDING, WHOLE>(staged, held, target, to, row_taps, images, pitch, channels, x, down_y, down_z);

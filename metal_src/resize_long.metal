@@ -34,7 +34,7 @@ for (long job = threadgroup_position_in_grid.x; job < long(outer) * results * st
     float total = 0.0f;
     for (int k = y; k < taps && mine; k += ys) {
       const int tap = span.first + k;
-      const float weight = transposed ? filter.weight(tap, at) / filter.total(tap, 0, 1, true) : filter.weight(at, tap);
+      const float weight = transposed ? filter.weight(tap, at) / filter.total(tap, 0, 1) : filter.weight(at, tap);
       total += weight;
       if (dividing) continue;
       if (mine == V) {

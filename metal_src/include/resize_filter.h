@@ -112,9 +112,9 @@ struct Filter {
     return kind == SMOOTH_LINEAR ? max(1.0f - x, 0.0f) : kind == SMOOTH_CUBIC ? cubic(x, -0.5f) : lanczos(x);
   }
 
-  // One of `parts` parts of what the weights of output `o` are divided by.
-  METAL_FUNC float total(int o, int part, int parts, bool transposed) const thread {
-    if (kind < AREA || (transposed && kind > AREA && radius > WIDEST)) return float(part == 0);
+  // One of `parts` parts of what the transpose divides the weights of output `o` by.
+  METAL_FUNC float total(int o, int part, int parts) const thread {
+    if (kind < AREA || (kind > AREA && radius > WIDEST)) return float(part == 0);
     const Span span = reads(o);
     if (kind == AREA) return float(part == 0 ? span.end - span.first : 0);
     float sum = 0.0f;

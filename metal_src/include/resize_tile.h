@@ -5,6 +5,8 @@
 namespace mv {
 namespace resize {
 
+constant constexpr int MOST_TAPS = 128;  // as in ops/_resize_tiles.py
+
 template <int SIZE>
 struct alignas(16) Stage {
   float item[SIZE];
@@ -91,6 +93,39 @@ METAL_FUNC void across(From source, Strides from, To target, Strides to, Taps ta
   }
 }
 
+// `across` for a lone thread and pixels of V ≤ 4 channels, which would not fill a CPU's vectors.
+// It turns strips of LINES rows on their side, so that a pack has one column of them all.
+template <int V, int ROUNDING, typename From>
+METAL_FUNC void across_strips(From source, int from_row, threadgroup float* target, int to_row, Taps taps, int lines) {
+  constexpr int SLOT = V == 3 ? 4 : V, LINES = 64 / SLOT, WIDTH = 2 * MOST_TAPS;
+  float row[WIDTH * V + 1] = {}, turned[WIDTH][LINES * SLOT] = {};
+  for (int top = 0; top < lines; top += LINES) {
+    const int height = min(LINES, lines - top);
+    for (int column = 0; column < taps.count;) {
+      const int first = taps.spans[column].first, width = min(WIDTH, taps.spans[taps.count - 1].end - first);
+      for (int line = 0; line < height; ++line) {
+        const From pixels = source + ((top + line) * from_row + (first - taps.origin) * V);
+        for (int i = 0; i < width * V; ++i) row[i] = float(pixels[i]);
+        for (int x = 0; x < width; ++x) {
+          for (int v = 0; v < SLOT; ++v) turned[x][line * SLOT + v] = row[x * V + v];
+        }
+      }
+      for (; column < taps.count && taps.spans[column].end <= first + width; ++column) {
+        const Span span = taps.spans[column];
+        Pack<LINES * SLOT> sums = filled<LINES * SLOT>(0.0f);
+        for (int k = 0; k < span.end - span.first; ++k) {
+          const float weight = taps.weights[column * taps.room + k];
+          for (int i = 0; i < LINES * SLOT; ++i) sums.item[i] = fma(weight, turned[span.first - first + k][i], sums.item[i]);
+        }
+        sums = rounded<ROUNDING>(sums);
+        for (int line = 0; line < height; ++line) {
+          for (int v = 0; v < V; ++v) target[(top + line) * to_row + column * V + v] = sums.item[line * SLOT + v];
+        }
+      }
+    }
+  }
+}
+
 // Filters along the rows of `images` images. A row has `length` elements, in pixels of `channels`.
 // If the pixels are WHOLE it has no gaps, and is cut into runs of one pack a thread instead.
 // A bundle is one pack of several pixels or runs. Packs overlap as in `across`.
@@ -121,11 +156,11 @@ METAL_FUNC void down(From source, Strides from, To target, Strides to, Taps taps
 }
 
 // `down` for rows that share most of their taps. A thread takes one pack of ROWS results, so that it
-// reads each of their taps once, and has READS of them in flight. ops/_resize_tiles.py has ROWS too.
+// reads each of their taps once, and has READS of them in flight.
 template <int V, bool WHOLE, typename From>
 METAL_FUNC void down_together(From source, Strides from, threadgroup float* target, Strides to, Taps taps,
                               int images, int length, int channels, Lane lane) {
-  constexpr int ROWS = 4, READS = V > 8 ? 1 : V > 4 ? 4 : 8;
+  constexpr int ROWS = 4, READS = V > 4 ? 4 : 8;
   const int run = WHOLE ? length : channels, per_run = ceil_div(run, V);
   const int packs = WHOLE ? per_run : length / channels * per_run, bands = ceil_div(taps.count, ROWS);
 #pragma unroll 1
@@ -140,20 +175,21 @@ METAL_FUNC void down_together(From source, Strides from, threadgroup float* targ
       spans[r] = taps.spans[min(top + r, taps.count - 1)];
       sums[r] = filled<V>(0.0f);
     }
-    const int read = image * from.image + column * from.column + c, end = spans[ROWS - 1].end;
+    const int end = spans[ROWS - 1].end;
+    From read = source + (image * from.image + (spans[0].first - taps.origin) * from.row + column * from.column + c);
 #pragma unroll 1
-    for (int k = spans[0].first; k < end; k += READS) {
+    for (int k = spans[0].first; k < end; k += READS, read += READS * from.row) {
       Pack<V> values[READS];
 #pragma unroll
-      for (int i = 0; i < READS; ++i) {
-        if (i < end - k) values[i] = load<V>(source, read + (k + i - taps.origin) * from.row);
-      }
+      for (int i = 0; i < READS; ++i) values[i] = load<V>(read, i < end - k ? i * from.row : 0);
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {
-        const int tap = k - spans[r].first, listed = min(top + r, taps.count - 1) * taps.room + tap;
+        const int before = spans[r].first - k, until = spans[r].end - k;
+        if (before >= READS || until <= 0) continue;
+        const int listed = min(top + r, taps.count - 1) * taps.room - before;
 #pragma unroll
         for (int i = 0; i < READS; ++i) {
-          if (uint(tap + i) < uint(spans[r].end - spans[r].first)) accumulate(sums[r], taps.weights[listed + i], values[i]);
+          if ((i >= before) & (i < until)) accumulate(sums[r], taps.weights[listed + i], values[i]);
         }
       }
     }
