@@ -1,13 +1,15 @@
+import gc
 import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import mlx.core as mx
 import numpy as np
 import pytest
 
 import mlxvision as mv
-from mlxvision._runtime import Kernel, backend_name, custom_op, linear_op, vmap_over_batch
+from mlxvision._runtime import Kernel, backend_name, checked, custom_op, linear_op, vmap_over_batch
 
 from .helpers import assert_close, assert_linear_under_transforms, normal, to_numpy, vjp
 from .metal.pretend import distinct, on_metal
@@ -124,6 +126,24 @@ def test_remembered_settings_are_told_apart_by_type_and_content():
     for side in (2, 3):
         assert mv.interpolate(x, size).shape == (1, side, side, 1)
         size += 1
+
+
+def test_nested_settings_are_told_apart():
+    echo = checked(lambda *settings: repr(settings))
+    for settings in [([[1, 2], [3]],), ([[1], [2, 3]],), ([[1], [2, 3.0]],), ([[1], 2], 3), (2, 1)]:
+        assert echo(*settings) == echo(*settings) == repr(settings)
+
+
+def test_new_settings_leave_no_cycles_to_collect():
+    x = mx.ones((1, 4, 4, 1))
+    gc.collect()
+    gc.disable()
+    try:
+        for side in range(1, 600):
+            vjp(partial(mv.interpolate, size=(side, 2)), x, mx.ones((1, side, 2, 1)))
+        assert gc.collect() < 600
+    finally:
+        gc.enable()
 
 
 def test_a_missing_derivative_is_an_error():

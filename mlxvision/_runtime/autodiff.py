@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import mlx.core as mx
@@ -43,9 +44,12 @@ def custom_op(
                 raise NotImplementedError(f"{name}: this reverse-mode derivative is not provided")
             arrays = _listed(primals)
             with mx.stream(stream):
-                pairs = zip(arrays, vjp(arrays, cotangents, outputs), strict=True)
-                # MLX would drop a None, and shift the gradients after it.
-                return [mx.zeros_like(x) if grad is None else grad for x, grad in pairs]
+                gradients = [*vjp(arrays, cotangents, outputs)]
+                for i, gradient in enumerate(gradients):
+                    if gradient is None:  # MLX would drop it, and shift the gradients after it
+                        gradients[i] = mx.zeros_like(arrays[i])
+            assert len(gradients) == len(arrays)
+            return gradients
 
         @function.jvp
         def _(primals: Any, tangents: Any) -> Tree:
@@ -126,57 +130,58 @@ def linear_op(
             to the constants for the B·N rows of those items together. The default is `merge_batch`.
         parts: if `x` is a list, its length. The op then takes its items one by one.
     """
-    return _Linear(name, forward, transpose, primal or forward, merge, parts).op(True, None)
+    linear = _Linear(name, forward, transpose, primal or forward, merge, parts)
+    return _make_op(linear, True, None)
 
 
+@dataclass(eq=False)
 class _Linear:
-    def __init__(
-        self,
-        name: str,
-        forward: Callable[..., Tree],
-        transpose: Callable[..., Tree],
-        primal: Callable[..., Tree],
-        merge: Callable[..., Sequence[mx.array]] | None,
-        parts: int,
-    ) -> None:
-        self.name, self.merge, self.parts = name, merge, parts
-        self.forward, self.transpose, self.primal = forward, transpose, primal
-        self.op = functools.lru_cache(maxsize=8)(self._make_op)
+    name: str
+    forward: Callable[..., Tree]
+    transpose: Callable[..., Tree]
+    primal: Callable[..., Tree]
+    merge: Callable[..., Sequence[mx.array]] | None
+    parts: int
 
-    def _make_op(self, is_primal: bool, shape: Any) -> Callable[..., Tree]:
-        """The op or, given the `shape` (or shapes) that the op takes, its transpose."""
-        is_list = bool(self.parts) and shape is None
-        count = self.parts if is_list else 1  # of the arrays that are not constants
-        forward = self.primal if is_primal else self.forward
 
-        def of_list(*arrays: mx.array) -> Tree:
-            return forward(list(arrays[:count]), *arrays[count:])
+def _make_op(linear: _Linear, is_primal: bool, shape: Any) -> Callable[..., Tree]:
+    """The op or, given the `shape` (or shapes) that the op takes, its transpose."""
+    is_list = bool(linear.parts) and shape is None
+    count = linear.parts if is_list else 1  # of the arrays that are not constants
+    forward = linear.primal if is_primal else linear.forward
 
-        def transposed(y: mx.array, *constants: mx.array) -> Tree:
-            return self.transpose(y, shape, *constants)
+    def of_list(*arrays: mx.array) -> Tree:
+        return forward(list(arrays[:count]), *arrays[count:])
 
-        def vjp(arrays: Sequence[mx.array], cotangent: Tree, _: Tree) -> list[mx.array | None]:
-            given = tuple([x.shape for x in arrays[:count]]) if is_list else arrays[0].shape
-            constants = arrays[count:]
-            gradient = self.op(False, None if shape else given)(*_leaves(cotangent), *constants)
-            return [*_leaves(gradient), *[None] * len(constants)]
+    def transposed(y: mx.array, *constants: mx.array) -> Tree:
+        return linear.transpose(y, shape, *constants)
 
-        def jvp(arrays: Sequence[mx.array], tangents: Sequence[mx.array | None]) -> Tree:
-            pairs = zip(arrays[:count], tangents, strict=False)
-            moves = [mx.zeros_like(x) if tangent is None else tangent for x, tangent in pairs]
-            return self.op(False, shape)(*moves, *arrays[count:])
+    def vjp(arrays: Sequence[mx.array], cotangent: Tree, _: Tree) -> list[mx.array | None]:
+        given = tuple([x.shape for x in arrays[:count]]) if is_list else arrays[0].shape
+        constants = arrays[count:]
+        op = _related_op(linear, False, None if shape else given)
+        return _leaves(op(*_leaves(cotangent), *constants)) + [None] * len(constants)
 
-        def vmap(arrays: Sequence[mx.array], mapped: Sequence[bool]) -> Tree | None:
-            if not all(mapped[:count]):
-                return None  # one launch an item costs less than a copy of `x` for each
-            size, constants = len(arrays[0]), broadcast_mapped(arrays, mapped)[count:]
-            rows = _batch_size(shape) if shape else arrays[0].shape[1]
-            merged = self.merge(rows, *constants) if self.merge else map(merge_batch, constants)
-            op = self.op(is_primal, shape and _with_batch_size(shape, size * rows))
-            return _split_batch(op(*map(merge_batch, arrays[:count]), *merged), size)
+    def jvp(arrays: Sequence[mx.array], tangents: Sequence[mx.array | None]) -> Tree:
+        pairs = zip(arrays[:count], tangents, strict=False)
+        moves = [mx.zeros_like(x) if tangent is None else tangent for x, tangent in pairs]
+        return _related_op(linear, False, shape)(*moves, *arrays[count:])
 
-        run = transposed if shape else of_list if is_list else forward
-        return custom_op(self.name, run, vjp=vjp, jvp=jvp, vmap=vmap)
+    def vmap(arrays: Sequence[mx.array], mapped: Sequence[bool]) -> Tree | None:
+        if not all(mapped[:count]):
+            return None  # one launch an item costs less than a copy of `x` for each
+        size, constants = len(arrays[0]), broadcast_mapped(arrays, mapped)[count:]
+        rows = _batch_size(shape) if shape else arrays[0].shape[1]
+        merged = linear.merge(rows, *constants) if linear.merge else map(merge_batch, constants)
+        op = _related_op(linear, is_primal, shape and _with_batch_size(shape, size * rows))
+        return _split_batch(op(*map(merge_batch, arrays[:count]), *merged), size)
+
+    run = transposed if shape else of_list if is_list else forward
+    return custom_op(linear.name, run, vjp=vjp, jvp=jvp, vmap=vmap)
+
+
+# Not on the `_Linear`: that would be a cycle, and collecting those takes longer than making them.
+_related_op = functools.lru_cache(maxsize=256)(_make_op)
 
 
 def _batch_size(shape: Any) -> int:

@@ -14,7 +14,7 @@ from .source import Launcher, Shape, Source, Triple, Variant
 # Register use lowers Metal's limit of 1,024 threads a group, differently on each chip.
 MAX_THREADS = 256
 
-_REMEMBERED = 256
+_REMEMBERED, _LONGEST_KEY = 256, 4096
 _FLAT = frozenset({int, float, bool, str, type(None), mx.Dtype})
 
 Launch = Callable[..., list[mx.array]]
@@ -61,23 +61,25 @@ def planned(function: Callable[_P, _R]) -> Callable[_P, _R]:
 def checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """`planned`, for a function that checks settings as users give them, all by position.
 
-    Only numbers, strings and flat tuples or lists of them are remembered, each with its type.
+    Only numbers, strings and tuples or lists of them are remembered, each with its type.
     """
     cache: dict[tuple[Any, ...], _R] = {}
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         values: list[Any] = [*args]
-        kinds = [*map(type, args)]
-        if not _FLAT.issuperset(kinds):
-            for i, value in enumerate(values):
-                if type(value) in _FLAT:
-                    continue
-                if type(value) not in (tuple, list) or not _FLAT.issuperset(map(type, value)):
-                    return function(*args, **kwargs)
-                values[i] = tuple(value)
-                kinds += map(type, value)
-        key = (current_backend(), *values, *kinds)
+        parts: list[Any] = [current_backend()]
+        for value in values:  # grows by the items of each sequence
+            kind = type(value)
+            if kind in _FLAT:
+                parts.append(kind)
+                parts.append(value)
+            elif (kind is tuple or kind is list) and len(values) < _LONGEST_KEY:
+                parts.append(len(value))
+                values += value
+            else:
+                return function(*args, **kwargs)
+        key = tuple(parts)
         result = cache.get(key)
         if result is None:
             if len(cache) >= _REMEMBERED:
