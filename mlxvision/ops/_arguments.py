@@ -62,11 +62,12 @@ def image_shape(
     op: str, name: str, shape: tuple[int, ...], channels_first: bool
 ) -> tuple[int, int, int, int]:
     """(N, H, W, C) of a batch of images in either layout."""
-    if len(shape) != 4 or 0 in shape[1:]:
+    n, a, b, c = shape if len(shape) == 4 else (0, 0, 0, 0)
+    if not 0 < a * b * c < 2**31:
+        if a * b * c:
+            check_item_size(op, name, shape)
         axes = "(N, C, H, W)" if channels_first else "(N, H, W, C)"
         raise ValueError(f"{op}: {name} must have shape {axes} with H, W, C > 0, got {shape}")
-    check_item_size(op, name, shape)
-    n, a, b, c = shape
     return (n, b, c, a) if channels_first else (n, a, b, c)
 
 

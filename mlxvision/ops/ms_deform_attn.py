@@ -1,11 +1,11 @@
 """Multi-scale deformable attention."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mlx.core as mx
 
-from .._runtime import planned
+from .._runtime import checked, planned
 from ._arguments import ArrayLike, as_features, as_float32, check_item_size, integer, on_host
 from ._sampling import ATTENTION, TILE_TAPS, Sampler, Shape, Work, differentiable
 
@@ -47,29 +47,38 @@ def ms_deform_attn(
     values = as_features(_OP, "value", value)
     locations = as_float32(_OP, "sampling_locations", sampling_locations)
     weights = as_float32(_OP, "attention_weights", attention_weights)
-    levels = _levels(_sizes(spatial_shapes), values.shape, locations.shape, weights.shape)
-    return _attend(levels, values, locations, weights)
+    sizes = _sizes(spatial_shapes)
+    return _op(sizes, values.shape, locations.shape, weights.shape)(values, locations, weights)
 
 
-def _attend(
-    levels: tuple[_Level, ...], values: mx.array, locations: mx.array, weights: mx.array
-) -> mx.array:
-    points = weights.shape[4]
+@planned
+def _op(
+    sizes: tuple[tuple[int, int], ...], value: Shape, locations: Shape, weights: Shape
+) -> Callable[..., mx.array]:
+    return _attention(_levels(sizes, value, locations, weights), weights[4])
+
+
+def _attention(levels: tuple[_Level, ...], points: int) -> Callable[..., mx.array]:
+    """The function of values, locations and weights."""
     if len(levels) * points <= _MOST_SAMPLES:
-        sampler = Sampler(_OP, ATTENTION, _work, sum([level * points for level in levels], ()))
-        return differentiable(sampler)(values, locations, weights)
-    axis, half = (3, len(levels) // 2) if len(levels) > 1 else (4, points // 2)
-    halves = zip(
-        (levels[:half], levels[half:]) if axis == 3 else (levels, levels),
-        mx.split(locations, [half], axis),
-        mx.split(weights, [half], axis),
-        strict=True,
-    )
-    exact = values.astype(mx.float32)
-    first, second = (_attend(part, exact, *arrays) for part, *arrays in halves)
-    return (first + second).astype(values.dtype)
+        settings = sum([level * points for level in levels], ())
+        return differentiable(Sampler(_OP, ATTENTION, _work, settings))
+    if len(levels) > 1:
+        axis, half = 3, len(levels) // 2
+        first, second = _attention(levels[:half], points), _attention(levels[half:], points)
+    else:
+        axis, half = 4, points // 2
+        first, second = _attention(levels, half), _attention(levels, points - half)
+
+    def in_halves(values: mx.array, locations: mx.array, weights: mx.array) -> mx.array:
+        exact = values.astype(mx.float32)
+        a, b = zip(mx.split(locations, [half], axis), mx.split(weights, [half], axis), strict=True)
+        return (first(exact, *a) + second(exact, *b)).astype(values.dtype)
+
+    return in_halves
 
 
+@checked
 def _sizes(spatial_shapes: Any) -> tuple[tuple[int, int], ...]:
     name = "spatial_shapes"
     rows = on_host(_OP, name, spatial_shapes)
@@ -80,7 +89,6 @@ def _sizes(spatial_shapes: Any) -> tuple[tuple[int, int], ...]:
     return tuple([(integer(_OP, name, h), integer(_OP, name, w)) for h, w in pairs])
 
 
-@planned
 def _levels(
     sizes: tuple[tuple[int, int], ...], value: Shape, locations: Shape, weights: Shape
 ) -> tuple[_Level, ...]:

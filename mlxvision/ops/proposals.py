@@ -5,7 +5,16 @@ from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from .._runtime import MAX_THREADS, Kernel, Launch, backend_name, ceil_div, custom_op, planned
+from .._runtime import (
+    MAX_THREADS,
+    Kernel,
+    Launch,
+    backend_name,
+    ceil_div,
+    checked,
+    custom_op,
+    planned,
+)
 from ._arguments import (
     ArrayLike,
     as_float32,
@@ -70,21 +79,21 @@ def generate_proposals(
     >>> rois.astype(mx.int32).tolist(), best.tolist()
     ([[0, 16, 0, 31, 15], [0, 0, 0, 15, 15], [-1, 0, 0, 0, 0]], [0.75, 0.25, 0.0])
     """
-    arrays = {"scores": scores, "deltas": deltas, "image_info": image_info, "anchors": anchors}
-    rule = Rule(
-        iou_fraction(_OP, iou_threshold),
-        max_output=integer(_OP, "post_nms_top_n", post_nms_top_n),
-        extra=float(bool(legacy_plus_one)),
-        max_candidates=integer(_OP, "pre_nms_top_n", pre_nms_top_n),
+    op = _checked(
+        spatial_scale,
+        pre_nms_top_n,
+        post_nms_top_n,
+        iou_threshold,
+        min_size,
+        legacy_plus_one,
+        channels_first,
     )
-    settings = _Settings(
-        rule,
-        1 / positive(_OP, "spatial_scale", spatial_scale),
-        non_negative(_OP, "min_size", min_size),
-        bool(channels_first),
+    rois, roi_scores = op(
+        mx.stop_gradient(as_float32(_OP, "scores", scores)),
+        mx.stop_gradient(as_float32(_OP, "deltas", deltas)),
+        mx.stop_gradient(as_float32(_OP, "image_info", image_info)),
+        mx.stop_gradient(as_float32(_OP, "anchors", anchors)),
     )
-    inputs = [mx.stop_gradient(as_float32(_OP, *pair)) for pair in arrays.items()]
-    rois, roi_scores = _op(settings)(*inputs)
     return rois, roi_scores
 
 
@@ -95,8 +104,29 @@ class _Settings(NamedTuple):
     channels_first: bool
 
 
-@planned
-def _op(settings: _Settings) -> Callable[..., Any]:
+@checked
+def _checked(
+    scale: Any,
+    before: Any,
+    after: Any,
+    threshold: Any,
+    min_size: Any,
+    plus_one: bool,
+    channels_first: bool,
+) -> Callable[..., Any]:
+    rule = Rule(
+        iou_fraction(_OP, threshold),
+        max_output=integer(_OP, "post_nms_top_n", after),
+        extra=float(bool(plus_one)),
+        max_candidates=integer(_OP, "pre_nms_top_n", before),
+    )
+    settings = _Settings(
+        rule,
+        1 / positive(_OP, "spatial_scale", scale),
+        non_negative(_OP, "min_size", min_size),
+        bool(channels_first),
+    )
+
     def forward(*inputs: mx.array) -> list[mx.array]:
         launches = _plan(settings, *[x.shape for x in inputs])
         if not launches:
