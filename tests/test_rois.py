@@ -131,6 +131,26 @@ def test_vmap_over_boxes(op, features_mapped):
         assert_close(mapped(xs if features_mapped else xs[0], rois), mx.stack(expected))
 
 
+@pytest.mark.parametrize("counts", [(3,), (0, 0), (2, 1), (1, 0, 2, 3, 0, 1, 2, 4, 1, 1, 1)])
+def test_a_list_of_boxes_acts_as_its_table(counts):
+    rng = np.random.default_rng(0)
+    x = normal(rng, (len(counts), *SHAPE[1:]))
+    boxes = mx.array(random_rois(rng, 3 * sum(counts), SHAPE)[:, 1:]).reshape(3, sum(counts), 4)
+    images = mx.array(np.repeat(np.arange(len(counts)), counts)[:, None], mx.float32)
+
+    def listed(boxes):
+        ends = np.cumsum(counts).tolist()
+        return mv.roi_align(x, [boxes[j - n : j] for n, j in zip(counts, ends, strict=True)], SIZE)
+
+    expected = mx.stack([mv.roi_align(x, mx.concatenate([images, b], 1), SIZE) for b in boxes])
+    mapped = mx.vmap(listed)
+    for op, items, known in [(listed, boxes[0], expected[0]), (mapped, boxes, expected)]:
+        assert_close(op(items), known)
+        assert_close(mx.compile(op)(items), known)
+        assert mx.all(vjp(lambda b, op=op: op(mx.sqrt(0 * b)), items, known) == 0)
+        assert mx.all(mx.jvp(lambda b, op=op: op(b) + 0 * b.sum(), [items], [items])[1][0] == 0)
+
+
 @each_op
 def test_boxes_are_constants(op):
     def loss(x, corners):  # the derivative of sqrt at 0 would turn a zero cotangent into NaN

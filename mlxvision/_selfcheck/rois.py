@@ -27,6 +27,12 @@ def check_roi_align() -> Pairs:
     yield mx.grad(lambda x: pool(x).sum())(mx.ones((1, 128, 128, 64))), 40 / 64
 
 
+def check_lists_of_boxes() -> Pairs:
+    images = mx.arange(4.0).reshape(4, 1, 1, 1)
+    boxes = [[[0, 0, 1, 1]] * count for count in (1, 0, 2, 1)]
+    yield roi_align(images, boxes, 1).flatten(), [0, 2, 2, 3]
+
+
 def check_roi_warp() -> Pairs:
     # One sample a bin, at (0, 0), (0, 9), (9, 0) and (9, 9): the map's corners, once clamped.
     yield roi_warp(_RAMP.astype("f"), [[0, 0, 18, 18]], 2, sampling_ratio=1), _RAMP[:, ::3, ::3]

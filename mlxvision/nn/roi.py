@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import mlx.core as mx
 
 from ..ops._arguments import ArrayLike, integers
-from ..ops.multiscale_roi_align import infer_scales, multiscale_roi_align
+from ..ops.multiscale_roi_align import align_by_image_shapes, multiscale_roi_align
 from ..ops.ps_roi import ps_roi_align, ps_roi_pool
 from ..ops.roi_align import roi_align
 from ..ops.roi_pool import roi_pool
@@ -136,13 +136,16 @@ class MultiScaleRoIAlign(Settings):
         image_shapes: Sequence[Sequence[int]] | None = None,
     ) -> mx.array:
         """`image_shapes` holds each image's (height, width), before padding."""
-        scales = self.spatial_scales
+        size, scales = self.output_size, self.spatial_scales
         if scales is None:
-            scales = infer_scales(x, image_shapes, self.channels_first)
+            rest = self.sampling_ratio, self.aligned, self.canonical_scale, self.canonical_level
+            return align_by_image_shapes(
+                x, boxes, image_shapes, size, *rest, channels_first=self.channels_first
+            )
         return multiscale_roi_align(
             x,
             boxes,
-            self.output_size,
+            size,
             scales,
             self.sampling_ratio,
             self.aligned,

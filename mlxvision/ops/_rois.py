@@ -1,16 +1,29 @@
 """What every RoI op shares: its arguments, and how a launch divides the work."""
 
-import functools
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import mlx.core as mx
-import numpy as np
 
-from .._runtime import MAX_THREADS, backend_name, ceil_div, merge_batch, vector_width
+from .._runtime import (
+    MAX_THREADS,
+    Kernel,
+    Launch,
+    backend_name,
+    broadcast_mapped,
+    ceil_div,
+    custom_op,
+    merge_batch,
+    planned,
+    vector_width,
+)
 from ._arguments import as_features, as_float32, check_item_size, image_shape, integers
-from ._sizes import evenly
+from ._sizes import evenly, filled
+
+_JOIN = Kernel("join_boxes")
+_JOINED_IMAGES = 4  # the kernel's inputs
 
 TILE_BINS = 16  # as in metal_src/include/roi.h
 # Enough threadgroups to fill a large GPU. With fewer, RoIs are split into smaller tiles.
@@ -65,7 +78,7 @@ def on_boxes(bins: Bins, op: Callable[..., mx.array]) -> Callable[[Any, Any], mx
 
 def as_rois(op: str, boxes: Any, batch_size: int) -> mx.array:
     """Boxes in any accepted form as float32 (K, 5) rows, constant to autodiff."""
-    if isinstance(boxes, list | tuple) and _is_per_image(boxes):
+    if isinstance(boxes, (list, tuple)) and _is_per_image(boxes):
         if len(boxes) != batch_size:
             raise ValueError(
                 f"{op}: a list of boxes must have one item for each of the {batch_size} images, "
@@ -78,9 +91,7 @@ def as_rois(op: str, boxes: Any, batch_size: int) -> mx.array:
         if rois.shape[1] == 5:
             return mx.stop_gradient(rois)
         items = [rois]
-    lengths = tuple([item.shape[0] for item in items])
-    images = mx.zeros((*lengths, 1)) if batch_size == 1 else _image_column(lengths)
-    return mx.stop_gradient(mx.concatenate([images, mx.concatenate(items)], axis=1))
+    return mx.stop_gradient(_joined(*items))
 
 
 def merge_rois(batch_size: int, rois: mx.array) -> list[mx.array]:
@@ -179,7 +190,7 @@ def _is_table(boxes: Any) -> bool:
 def _is_per_image(boxes: list[Any] | tuple[Any, ...]) -> bool:
     """Whether the items are sets of boxes, as opposed to rows of numbers."""
     for item in boxes:
-        if isinstance(item, list | tuple):
+        if isinstance(item, (list, tuple)):
             if not item or isinstance(item[0], list | tuple) or getattr(item[0], "ndim", 0) > 0:
                 return True
         elif getattr(item, "ndim", 0) > 1 or getattr(item, "shape", None) == (0,):
@@ -197,6 +208,34 @@ def _rows(op: str, name: str, value: Any, widths: tuple[int, ...], expected: str
     return array
 
 
-@functools.lru_cache(maxsize=16)
-def _image_column(lengths: tuple[int, ...]) -> mx.array:
-    return mx.array(np.repeat(np.arange(len(lengths), dtype=np.float32), lengths)[:, None])
+def _join(*items: mx.array) -> mx.array:
+    """Each image's (L, 4) boxes as RoIs. MLX would take a launch an image, and two more."""
+    parts = [launch(*pick(items))[0] for launch, pick in _plan_join(*map(len, items))]
+    return parts[0] if len(parts) == 1 else mx.concatenate(parts or [mx.zeros((0, 5))])
+
+
+def _join_mapped(items: Sequence[mx.array], mapped: Sequence[bool]) -> mx.array:
+    widths, numbered = [(0, 0), (0, 0), (1, 0)], enumerate(broadcast_mapped(items, mapped))
+    return mx.concatenate([mx.pad(x, widths, constant_values=i) for i, x in numbered], axis=1)
+
+
+_joined = custom_op(
+    "boxes", _join, jvp=lambda items, _: mx.zeros((sum(map(len, items)), 5)), vmap=_join_mapped
+)
+
+
+@planned
+def _plan_join(*lengths: int) -> Sequence[tuple[Launch, Callable[..., Any]]]:
+    """Launches, each with a function that picks its inputs from the boxes of all images."""
+    images, launches = [i for i, length in enumerate(lengths) if length], []
+    for first in range(0, len(images), _JOINED_IMAGES):
+        some = images[first : first + _JOINED_IMAGES]
+        inputs = filled(some, _JOINED_IMAGES)
+        launch = _JOIN.plan(
+            outputs=[((sum(lengths[some[0] : some[-1] + 1]), 5), mx.float32)],
+            groups=(len(some),),
+            threads=(MAX_THREADS,),
+            **dict(zip(("image0", "image1", "image2", "image3"), inputs, strict=True)),
+        )
+        launches.append((launch, operator.itemgetter(*inputs)))
+    return launches

@@ -1,4 +1,7 @@
-"""Rounding that the planners of launches share."""
+"""Rounding and padding that the planners of launches share."""
+
+from collections.abc import Sequence
+from typing import Any
 
 from .._runtime import ceil_div
 
@@ -16,3 +19,8 @@ def floor2(number: int) -> int:
 def ceil2(number: int) -> int:
     """The smallest power of two that is at least `number`, which is positive."""
     return 1 << (number - 1).bit_length()
+
+
+def filled(items: Sequence[Any], length: int) -> list[Any]:
+    """`items`, with the last one repeated up to `length`, for a kernel that takes that many."""
+    return [*items, *[items[-1]] * (length - len(items))]

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._runtime import Kernel, Launch, checked, planned
 from ._arguments import (
+    FLOAT_DTYPES,
     ArrayLike,
     as_features,
     image_shape,
@@ -29,6 +30,7 @@ from ._sampled_rois import (
     pooling_op,
     scatter,
 )
+from ._sizes import filled
 
 _OP = "multiscale_roi_align"
 _GATHER = Kernel("multiscale_roi_align")
@@ -99,8 +101,20 @@ def _checked(
     )
 
 
-def infer_scales(features: Any, image_shapes: Any, channels_first: bool) -> Sequence[float]:
-    """For each map, the power of two nearest to its height over that of the tallest image."""
+def align_by_image_shapes(
+    features: Any, boxes: Any, image_shapes: Any, *settings: Any, channels_first: bool
+) -> mx.array:
+    """`multiscale_roi_align` with inferred scales. `settings` are its other ones, in order."""
+    maps, heights = _as_pyramid(features, bool(channels_first))
+    op = _with_inferred_scales(heights, image_shapes, *settings, channels_first)
+    return op(*maps, as_rois(_OP, boxes, len(maps[0])))
+
+
+@checked
+def _with_inferred_scales(
+    heights: tuple[int, ...], image_shapes: Any, size: Any, *settings: Any
+) -> Callable[..., mx.array]:
+    """A map's scale is the power of two nearest to its height over that of the tallest image."""
     op = "MultiScaleRoIAlign"
     if image_shapes is None or not len(image_shapes):
         raise ValueError(
@@ -108,24 +122,26 @@ def infer_scales(features: Any, image_shapes: Any, channels_first: bool) -> Sequ
             f"got {image_shapes!r}"
         )
     tallest = max([integers(op, "image_shapes", shape, 2)[0] for shape in image_shapes])
-    return _nearest_scales(_as_pyramid(features, channels_first)[1], tallest)
+    scales = [2.0 ** round(math.log2(height / tallest)) for height in heights]
+    return _checked(len(heights), size, scales, *settings)
 
 
-@functools.lru_cache(maxsize=256)
-def _nearest_scales(heights: tuple[int, ...], tallest: int) -> tuple[float, ...]:
-    return tuple([2.0 ** round(math.log2(height / tallest)) for height in heights])
-
-
-def _as_pyramid(features: Any, channels_first: bool) -> tuple[list[mx.array], tuple[int, ...]]:
+def _as_pyramid(features: Any, channels_first: bool) -> tuple[Sequence[mx.array], tuple[int, ...]]:
     """The maps and their heights."""
-    if not isinstance(features, list | tuple):
+    if not isinstance(features, (list, tuple)):
         raise TypeError(f"{_OP}: features must be a list of maps, got {type(features).__name__}")
-    maps = [as_features(_OP, f"features[{i}]", x) for i, x in enumerate(features)]
-    return maps, _heights(tuple([(x.shape, x.dtype) for x in maps]), channels_first)
+    maps = [*map(_as_map, itertools.count(), features)]
+    return maps, _heights(channels_first, *[(x.shape, x.dtype) for x in maps])
+
+
+def _as_map(index: int, value: Any) -> mx.array:
+    if type(value) is mx.array and value.dtype in FLOAT_DTYPES:  # saves spelling out its name
+        return value
+    return as_features(_OP, f"features[{index}]", value)
 
 
 @functools.lru_cache(maxsize=256)
-def _heights(maps: tuple[tuple[Shape, mx.Dtype], ...], channels_first: bool) -> tuple[int, ...]:
+def _heights(channels_first: bool, *maps: tuple[Shape, mx.Dtype]) -> tuple[int, ...]:
     if not maps:
         raise ValueError(f"{_OP}: features must hold at least one map, got none")
     shapes, dtypes = zip(*maps, strict=True)
@@ -165,12 +181,22 @@ def _op(
     areas = (0.0 if starts else -math.inf, *starts, math.inf)
     by_level = [(how._replace(scale=s), (areas[i], areas[i + 1])) for i, s in enumerate(scales)]
 
+    by_launch = [
+        _values(how, scales[i : i + _MAPS], areas[i : i + _MAPS + 1])
+        for i in range(0, len(scales), _MAPS)
+    ]
+
+    @functools.lru_cache(maxsize=64)
+    def plan(shape: Shape, dtype: mx.Dtype, count: int, stray: float) -> list[Launch]:
+        n, _, _, channels = bins.image(shape)
+        sizes = n, count, channels
+        return [plan_gather(_GATHER, bins, sizes, dtype, stray, **values) for values in by_launch]
+
     def gather(stray: float, maps: list[mx.array], rois: mx.array) -> mx.array:
-        shape, dtype, parts = maps[0].shape, maps[0].dtype, []
-        for i in range(0, len(maps), _MAPS):
-            some = scales[i : i + _MAPS], areas[i : i + _MAPS + 1]
-            launch = _plan(bins, how, *some, shape, dtype, rois.shape[0], stray)
-            parts += launch(*_filled(maps[i : i + _MAPS], _MAPS), rois)
+        parts = []
+        for launch in plan(maps[0].shape, maps[0].dtype, len(rois), stray):
+            parts += launch(*filled(maps[:_MAPS], _MAPS), rois)
+            maps = maps[_MAPS:]
         return functools.reduce(mx.add, parts)
 
     def transpose(cotangent: mx.array, shapes: Sequence[Shape], rois: mx.array) -> list[mx.array]:
@@ -193,23 +219,9 @@ def _smallest_area(level: int, canonical_scale: float, canonical_level: int) -> 
     return float(areas[np.argmax(wanted >= level)])
 
 
-@planned
-def _plan(
-    bins: Bins,
-    how: Sampling,
-    scales: tuple[float, ...],
-    areas: tuple[float, ...],
-    shape: Shape,
-    dtype: mx.Dtype,
-    count: int,
-    stray: float,
-) -> Launch:
-    n, _, _, channels = bins.image(shape)
+def _values(how: Sampling, scales: Sequence[float], areas: Sequence[float]) -> dict[str, Any]:
+    """The kernel's values that do not depend on shapes."""
     values: dict[str, Any] = {"LEVELS": len(scales), **how._asdict()}
-    values |= {f"scale{i}": scale for i, scale in enumerate(_filled(scales, _MAPS))}
-    values |= {f"area{i}": area for i, area in enumerate(_filled(areas, _MAPS + 1))}
-    return plan_gather(_GATHER, bins, (n, count, channels), dtype, stray, **values)
-
-
-def _filled(items: Sequence[Any], length: int) -> list[Any]:
-    return [*items, *[items[-1]] * (length - len(items))]
+    values |= {f"scale{i}": scale for i, scale in enumerate(filled(scales, _MAPS))}
+    values |= {f"area{i}": area for i, area in enumerate(filled(areas, _MAPS + 1))}
+    return values
