@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import platform
+import struct
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,28 +35,19 @@ def build(variant: Variant) -> Launcher:
     path = toolchain.build(variant.name, source, _LIBRARY_FLAGS + _KERNEL_FLAGS)
     function = ctypes.cast(ctypes.CDLL(str(path)).run_thread, ctypes.c_void_p)
     dtypes = list(variant.outputs.values())
-    addresses = ctypes.c_void_p * (len(variant.inputs) + len(dtypes))
+    fixed = function.value, len(variant.inputs), len(dtypes), variant.atomic
+    pack = struct.Struct(f"P6i{len(variant.inputs) + len(dtypes)}P").pack  # a `Call`
 
     def launch(
         inputs: Sequence[mx.array], shapes: Sequence[Shape], groups: Triple, threads: Triple
     ) -> list[mx.array]:
         # The primitive takes its shapes and dtypes from these placeholders, then takes their place.
-        outputs = [mx.zeros(*pair) for pair in zip(shapes, dtypes, strict=True)]
-        arrays = addresses(*map(_address, inputs), *map(_address, outputs))
-        if primitive.launch(function, arrays, len(inputs), len(outputs), *groups, variant.atomic):
+        outputs = [*map(mx.zeros, shapes, dtypes)]
+        if primitive.launch(pack(*fixed, *groups, *map(id, inputs), *map(id, outputs))):
             raise RuntimeError(f"{variant.name}: {primitive.last_error().decode()}")
         return outputs
 
     return launch
-
-
-def _address(array: mx.array) -> int:
-    """Where a Python array keeps its `mlx::core::array`.
-
-    nanobind stores that offset right after the object header. Linking nanobind itself would tie
-    us to the version that MLX was built with, which changes between patch releases.
-    """
-    return id(array) + ctypes.c_int32.from_address(id(array) + object.__basicsize__).value
 
 
 @functools.cache
@@ -66,11 +58,11 @@ def _primitive() -> ctypes.PyDLL:
     path = toolchain.build("primitive", source, (*_LIBRARY_FLAGS, *flags, f"-Wl,-rpath,{root}/lib"))
     library = ctypes.PyDLL(str(path))
     library.last_error.restype = ctypes.c_char_p
-    library.element_count.restype = ctypes.c_int64
+    library.learn_layout.restype = ctypes.c_int64
 
     probe = mx.zeros((3, 5, 7))
-    inside = object.__basicsize__ < _address(probe) - id(probe) < mx.array.__basicsize__
-    if not inside or library.element_count(ctypes.c_void_p(_address(probe))) != probe.size:
+    layout = object.__basicsize__, ctypes.py_object(probe), mx.array.__basicsize__
+    if library.learn_layout(*layout) != probe.size:
         raise RuntimeError(
             f"mlxvision's CPU back end does not know the array layout of MLX {MLX_VERSION}. "
             "Upgrade mlxvision, or install MLX 0.32.5."

@@ -110,13 +110,25 @@ class VisionKernel : public mx::Primitive {
   void eval_cpu(const std::vector<mx::array>& inputs, std::vector<mx::array>& outputs) override {
     std::vector<std::pair<const void*, mx::Shape>> sources;
     std::vector<std::pair<char*, size_t>> results;
-    for (const auto& input : inputs) sources.emplace_back(input.data<char>(), input.shape());
+    std::vector<std::shared_ptr<void>> copies;
+    for (const auto& input : inputs) {
+      if (input.flags().row_contiguous) {
+        sources.emplace_back(input.data<char>(), input.shape());
+        continue;
+      }
+      // Not part of the graph, where it would cost every input a task, and copy every slice.
+      std::vector<mx::array> copy{mx::contiguous(input, false, stream())};
+      copy[0].primitive().eval_cpu({input}, copy);
+      sources.emplace_back(copy[0].data<char>(), input.shape());
+      copies.push_back(copy[0].data_shared_ptr());
+    }
     for (auto& output : outputs) {
       allocate(output);
       results.emplace_back(output.data<char>(), output.nbytes());
     }
     mx::cpu::get_command_encoder(stream()).dispatch(
-        [sources, results, body = body_, groups = groups_, atomic = atomic_]() mutable {
+        [sources = std::move(sources), results = std::move(results), copies = std::move(copies),
+         body = body_, groups = groups_, atomic = atomic_]() mutable {
           std::vector<void*> buffers;
           for (auto& [data, shape] : sources) {
             buffers.push_back(const_cast<void*>(data));
@@ -151,6 +163,21 @@ class VisionKernel : public mx::Primitive {
   bool atomic_;
 };
 
+// Where a Python array keeps its C++ one: nanobind stores the offset right after the object header.
+// Linking nanobind would tie us to the version that MLX was built with, which changes between patch
+// releases.
+size_t object_header;
+int32_t offset_in(const char* object) { return *reinterpret_cast<const int32_t*>(object + object_header); }
+mx::array& array_in(char* object) { return *reinterpret_cast<mx::array*>(object + offset_in(object)); }
+
+// A launch as cpu.py packs it: one argument converts faster than many. Python arrays follow it,
+// the inputs and then a placeholder for each output.
+struct Call {
+  Body body;
+  int input_count, output_count, atomic;
+  uint3 groups;
+};
+
 thread_local std::string error;
 
 }  // namespace
@@ -159,27 +186,30 @@ extern "C" {
 
 void start_workers(int count) { pool.start(count); }
 
-int64_t element_count(const mx::array* array) { return array->size(); }
+// Takes the size of an object's header. Gives the elements of a Python array, or -1 if its layout is unknown.
+int64_t learn_layout(int header, char* object, int object_size) {
+  object_header = header;
+  return header < offset_in(object) && offset_in(object) < object_size ? int64_t(array_in(object).size()) : -1;
+}
 
 const char* last_error() { return error.c_str(); }
 
-// `arrays` holds the inputs, then a placeholder for each output. Returns 0 on success.
-int launch(Body body, mx::array* const* arrays, int input_count, int output_count, int x, int y,
-           int z, int atomic) try {
-  const mx::Stream stream = mx::default_stream(mx::Device::cpu);
-  mx::array* const* placeholders = arrays + input_count;
+// Returns 0 on success.
+int launch(const Call* call) try {
+  char* const* objects = reinterpret_cast<char* const*>(call + 1);
+  char* const* placeholders = objects + call->input_count;
   std::vector<mx::array> inputs;
   std::vector<mx::Shape> shapes;
   std::vector<mx::Dtype> dtypes;
-  for (int i = 0; i < input_count; ++i) inputs.push_back(mx::contiguous(*arrays[i], false, stream));
-  for (int i = 0; i < output_count; ++i) {
-    shapes.push_back(placeholders[i]->shape());
-    dtypes.push_back(placeholders[i]->dtype());
+  for (int i = 0; i < call->input_count; ++i) inputs.push_back(array_in(objects[i]));
+  for (int i = 0; i < call->output_count; ++i) {
+    shapes.push_back(array_in(placeholders[i]).shape());
+    dtypes.push_back(array_in(placeholders[i]).dtype());
   }
-  const uint3 groups{unsigned(x), unsigned(y), unsigned(z)};
-  const auto outputs = mx::array::make_arrays(
-      shapes, dtypes, std::make_shared<VisionKernel>(stream, body, groups, atomic), inputs);
-  for (int i = 0; i < output_count; ++i) placeholders[i]->overwrite_descriptor(outputs[i]);
+  const mx::Stream stream = mx::default_stream(mx::Device::cpu);
+  const auto kernel = std::make_shared<VisionKernel>(stream, call->body, call->groups, call->atomic);
+  const auto outputs = mx::array::make_arrays(std::move(shapes), dtypes, kernel, inputs);
+  for (int i = 0; i < call->output_count; ++i) array_in(placeholders[i]).overwrite_descriptor(outputs[i]);
   return 0;
 } catch (const std::exception& caught) {
   error = caught.what();
