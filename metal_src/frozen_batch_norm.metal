@@ -44,7 +44,9 @@ for (int i = thread_position_in_threadgroup.y; i < rows; i += lanes_y) {
     for (int v = 0; v < V; ++v) {
       const int place = CHANNELS_FIRST ? i : j + v;
       const float y = fma(pack.item[v], scales[place], shifts[place]) + (ADDED ? second.item[v] : 0.0f);
-      pack.item[v] = (GATED ? second.item[v] <= 0.0f : y < lowest) ? 0.0f : y;
+      // A mask, since GCC vectorises no loop around one that ends in a choice.
+      const bool off = GATED ? second.item[v] <= 0.0f : y < lowest;
+      pack.item[v] = as_type<float>(as_type<uint>(y) & (off ? 0u : ~0u));
     }
     mv::store<T>(out + start, j, pack);
   }
