@@ -16,6 +16,8 @@ threadgroup float sums[4 * mv::GROUP_PACKS * V];
 const int lane = thread_position_in_threadgroup.x, lanes = threads_per_threadgroup.x;
 const uint3 group = mv::reversed(threadgroup_position_in_grid, threadgroups_per_grid);
 const mv::Share s = mv::share<V>(input_shape, channels_first, slab, group, threadgroups_per_grid, lanes);
+mv::warm<V>(input, s);
+mv::warm<V>(out, s);
 
 if (s.parts == 1) {
   mv::total_moments<V>(sums, input, s, lane, lanes);

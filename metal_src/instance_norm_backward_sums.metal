@@ -15,6 +15,8 @@ threadgroup float sums[3 * mv::GROUP_PACKS * V];
 const int lane = thread_position_in_threadgroup.x, lanes = threads_per_threadgroup.x;
 const mv::Share s =
     mv::share<V>(input_shape, channels_first, slab, threadgroup_position_in_grid, threadgroups_per_grid, lanes);
+mv::warm<V>(input, s);
+mv::warm<V>(cotangent, s);
 
 for (int slot = lane * V; slot < s.slots.count; slot += lanes * V) {
   const auto known = mv::read_statistics<V>(statistics, s, slot);

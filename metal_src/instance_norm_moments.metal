@@ -12,6 +12,7 @@ threadgroup float sums[4 * mv::GROUP_PACKS * V];
 const int lane = thread_position_in_threadgroup.x, lanes = threads_per_threadgroup.x;
 const mv::Share s =
     mv::share<V>(input_shape, channels_first, slab, threadgroup_position_in_grid, threadgroups_per_grid, lanes);
+mv::warm<V>(input, s);
 
 mv::total_moments<V>(sums, input, s, lane, lanes);
 mv::write_part<V, 3>(partials, sums, s, lane, lanes);
