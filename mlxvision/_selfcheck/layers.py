@@ -4,7 +4,7 @@ import mlx.core as mx
 import numpy as np
 
 from ..ops._arguments import FLOAT_DTYPES
-from ..ops.channel_shuffle import LARGEST_PLAIN, channel_shuffle
+from ..ops.channel_shuffle import LARGEST_PLAIN, by_rows, channel_shuffle
 from ..ops.fold import fold, unfold
 from ..ops.instance_norm import instance_norm
 from ..ops.normalize import denormalize, normalize
@@ -39,6 +39,7 @@ def check_channel_shuffle() -> Pairs:
         pixel = mx.arange(float(channels))
         x = mx.broadcast_to(pixel, (1, 1, LARGEST_PLAIN // channels + 1, channels))
         yield channel_shuffle(x, 2)[0, 0, -5:], np.arange(channels).reshape(2, -1).T.flatten()
+    yield by_rows(2, True)(mx.arange(4.0).reshape(1, 4, 1, 1)).flatten(), [0, 2, 1, 3]  # a CPU's
 
 
 def check_fold() -> Pairs:

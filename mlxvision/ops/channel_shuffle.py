@@ -1,16 +1,21 @@
 """ShuffleNet's channel shuffle."""
 
+import math
 from collections.abc import Callable
 
 import mlx.core as mx
 
-from .._runtime import linear_op, planned
+from .._runtime import Kernel, Launch, backend_name, ceil_div, linear_op, planned
 from ._arguments import ArrayLike, as_features, image_shape, integer
 from ._transpose import plan_transpose
 
+_ROWS = Kernel("shuffle")
+
 _OP = "channel_shuffle"
-# MLX's own transposition is as fast on whole planes, and on up to this many elements.
+# On a GPU, MLX's own transposition is as fast on whole planes, and on up to this many elements.
 LARGEST_PLAIN = 2**22
+# On a CPU it copies one element at a time, and a threadgroup's worth takes as long as a launch.
+_GROUP_ELEMENTS = 2**15
 
 
 def channel_shuffle(input: ArrayLike, groups: int, *, channels_first: bool = False) -> mx.array:
@@ -33,6 +38,8 @@ def channel_shuffle(input: ArrayLike, groups: int, *, channels_first: bool = Fal
     if channels % groups:
         raise ValueError(f"{_OP}: groups must divide the {channels} channels, got {groups}")
     size = channels // groups
+    if features.size > min(_GROUP_ELEMENTS, LARGEST_PLAIN) and backend_name() == "CPU":
+        return by_rows(groups, bool(channels_first))(features)
     if channels_first or features.size <= LARGEST_PLAIN:
         axis = 1 if channels_first else 3
         runs = mx.unflatten(features, axis, (groups, size))
@@ -50,3 +57,29 @@ def _shuffle(groups: int, size: int) -> Callable[[mx.array], mx.array]:
 
 
 _plan = planned(plan_transpose)
+
+
+@planned
+def by_rows(groups: int, channels_first: bool) -> Callable[[mx.array], mx.array]:
+    return linear_op(
+        _OP,
+        lambda x: _plan_rows(groups, False, channels_first, x.shape, x.dtype)(x)[0],
+        lambda y, _: _plan_rows(groups, True, channels_first, y.shape, y.dtype)(y)[0],
+    )
+
+
+@planned
+def _plan_rows(
+    groups: int, inverse: bool, channels_first: bool, shape: tuple[int, ...], dtype: mx.Dtype
+) -> Launch:
+    width = math.prod(shape[2 if channels_first else 3 :])
+    per_group = ceil_div(_GROUP_ELEMENTS, width)
+    return _ROWS.plan(
+        outputs=[(shape, dtype)],
+        groups=(ceil_div(math.prod(shape) // width, per_group),),
+        threads=(32,),
+        GROUPS=groups,
+        INVERSE=inverse,
+        CHANNELS_FIRST=channels_first,
+        per_group=per_group,
+    )

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import mlx.core as mx
 import numpy as np
 
@@ -50,6 +52,16 @@ def case_channel_shuffle(rng, dtype):
         yield from checks.shuffle_pairs(normal(rng, (1, 5, 7, 1029), dtype), 7)
         for channels, groups in [(6, 2), (5, 5), (1500, 3), (4400, 4)]:
             yield from checks.shuffle_pairs(normal(rng, (1, 3, 3, channels), dtype), groups)
+
+
+def case_channel_shuffle_of_a_cpu(rng, dtype):
+    with (
+        checks.shuffling_by_kernel(),
+        mock.patch("mlxvision.ops.channel_shuffle.backend_name", lambda: "CPU"),
+    ):
+        for channels_first in (False, True):
+            x = normal(rng, (2, 41, 37, 12), dtype)
+            yield from checks.shuffle_pairs(x, 3, channels_first)
 
 
 def case_fold_and_unfold(rng, dtype):
