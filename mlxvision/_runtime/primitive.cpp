@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstring>
 #include <functional>
 #include <mutex>
 #include <string>
 #include <thread>
+#include <unordered_map>
 
 #include "mlx/allocator.h"
 #include "mlx/backend/cpu/encoder.h"
@@ -33,32 +35,54 @@ class Pool {
     for (; workers_ < count; ++workers_) std::thread([this] { serve(); }).detach();
   }
 
-  void for_each(size_t count, const std::function<void(size_t)>& task) {
+  // Jobs of one `kind` are expected to have tasks of about one length.
+  void for_each(Body kind, size_t count, const std::function<void(size_t)>& task) {
     // Eight slices a core even out uneven groups.
     Job job{task, count, std::max<size_t>(1, count / (8 * (workers_ + 1)))};
     std::unique_lock owner(in_use_, std::try_to_lock);  // another stream may have the workers
-    if (count == 1 || !owner) return job.work();
-    std::unique_lock lock(mutex_);
-    job_ = &job;
-    lock.unlock();
-    posted_.notify_all();
-    job.work();
-    lock.lock();
-    job_ = nullptr;
-    left_.wait(lock, [this] { return helping_ == 0; });
+    if (count == 1 || !owner) return void(job.work());
+
+    // Waking the workers costs more than they save on a brief job, so try alone if the last was brief.
+    constexpr std::chrono::microseconds brief(30);
+    const auto start = Clock::now();
+    Clock::duration& each = task_time_[kind];
+    size_t done = 0;
+    if (each * count < brief) {
+      while (done < count && Clock::now() - start < brief) task(done++);
+    }
+    job.next = done;
+    if (done < count) done += share(job);
+    if (done) each = (Clock::now() - start) / done;
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   struct Job {
     const std::function<void(size_t)>& task;
     const size_t count, slice;
     std::atomic<size_t> next{0};
 
-    void work() {
+    // Returns how many tasks this thread did.
+    size_t work() {
+      size_t done = 0;
       for (size_t i; (i = next.fetch_add(slice)) < count;)
-        for (size_t end = std::min(i + slice, count); i < end; ++i) task(i);
+        for (size_t end = std::min(i + slice, count); i < end; ++i, ++done) task(i);
+      return done;
     }
   };
+
+  size_t share(Job& job) {
+    std::unique_lock lock(mutex_);
+    job_ = &job;
+    lock.unlock();
+    posted_.notify_all();
+    const size_t done = job.work();
+    lock.lock();
+    job_ = nullptr;
+    left_.wait(lock, [this] { return helping_ == 0; });
+    return done;
+  }
 
   void serve() {
     std::unique_lock lock(mutex_);
@@ -75,6 +99,7 @@ class Pool {
 
   std::mutex in_use_, mutex_;
   std::condition_variable posted_, left_;
+  std::unordered_map<Body, Clock::duration> task_time_;
   Job* job_ = nullptr;
   int workers_ = 0, helping_ = 0;
 };
@@ -97,7 +122,7 @@ void allocate(mx::array& array) {
 
 void clear(char* data, size_t size) {
   constexpr size_t block = 1 << 20;
-  pool.for_each((size + block - 1) / block, [=](size_t i) {
+  pool.for_each(nullptr, (size + block - 1) / block, [=](size_t i) {
     std::memset(data + i * block, 0, std::min(block, size - i * block));
   });
 }
@@ -141,7 +166,7 @@ class VisionKernel : public mx::Primitive {
           // Atomic adds are plain adds here, so groups that may collide (along x) share a core.
           const unsigned together = atomic ? groups.x : 1, across = groups.x / together;
           const size_t tasks = size_t(across) * groups.y * groups.z;
-          pool.for_each(tasks, [&](size_t i) {
+          pool.for_each(body, tasks, [&](size_t i) {
             const unsigned x = i % across, row = i / across, y = row % groups.y, z = row / groups.y;
             // Cores that start at different groups do not fight over neighbouring cache lines.
             const unsigned first = i * together / tasks;
