@@ -107,9 +107,11 @@ class Pool {
 Pool& pool = *new Pool;  // never destroyed: its threads outlive static destructors
 
 void allocate(mx::array& array) {
-  // MLX aligns to 8 bytes. On whole cache lines, vector stores do not straddle two.
-  constexpr size_t line = 64, huge_page = 2 << 20;
-  array.set_data(mx::allocator::malloc(array.nbytes() + line));
+  // MLX aligns to 8 bytes. On whole cache lines, vector stores do not straddle two. But with room for
+  // that, no buffer that MLX has cached would fit, which costs a result of a cacheable size more.
+  constexpr size_t cacheable = 16 << 20, huge_page = 2 << 20;
+  const size_t line = array.nbytes() > cacheable ? 64 : 1;
+  array.set_data(mx::allocator::malloc(array.nbytes() + line - 1));
   const auto address = reinterpret_cast<uintptr_t>(array.data<char>());
   const auto strides = array.strides();
   array.copy_shared_buffer(array, strides, array.flags(), array.size(), -address % line / array.itemsize());
