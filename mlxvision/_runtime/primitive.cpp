@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstring>
 #include <functional>
 #include <mutex>
 #include <string>
 #include <thread>
+#include <unordered_map>
 
 #include "mlx/allocator.h"
 #include "mlx/backend/cpu/encoder.h"
@@ -33,32 +35,54 @@ class Pool {
     for (; workers_ < count; ++workers_) std::thread([this] { serve(); }).detach();
   }
 
-  void for_each(size_t count, const std::function<void(size_t)>& task) {
+  // Jobs of one `kind` are expected to have tasks of about one length.
+  void for_each(Body kind, size_t count, const std::function<void(size_t)>& task) {
     // Eight slices a core even out uneven groups.
     Job job{task, count, std::max<size_t>(1, count / (8 * (workers_ + 1)))};
     std::unique_lock owner(in_use_, std::try_to_lock);  // another stream may have the workers
-    if (count == 1 || !owner) return job.work();
-    std::unique_lock lock(mutex_);
-    job_ = &job;
-    lock.unlock();
-    posted_.notify_all();
-    job.work();
-    lock.lock();
-    job_ = nullptr;
-    left_.wait(lock, [this] { return helping_ == 0; });
+    if (count == 1 || !owner) return void(job.work());
+
+    // Waking the workers costs more than they save on a brief job, so try alone if the last was brief.
+    constexpr std::chrono::microseconds brief(30);
+    const auto start = Clock::now();
+    Clock::duration& each = task_time_[kind];
+    size_t done = 0;
+    if (each * count < brief) {
+      while (done < count && Clock::now() - start < brief) task(done++);
+    }
+    job.next = done;
+    if (done < count) done += share(job);
+    if (done) each = (Clock::now() - start) / done;
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   struct Job {
     const std::function<void(size_t)>& task;
     const size_t count, slice;
     std::atomic<size_t> next{0};
 
-    void work() {
+    // Returns how many tasks this thread did.
+    size_t work() {
+      size_t done = 0;
       for (size_t i; (i = next.fetch_add(slice)) < count;)
-        for (size_t end = std::min(i + slice, count); i < end; ++i) task(i);
+        for (size_t end = std::min(i + slice, count); i < end; ++i, ++done) task(i);
+      return done;
     }
   };
+
+  size_t share(Job& job) {
+    std::unique_lock lock(mutex_);
+    job_ = &job;
+    lock.unlock();
+    posted_.notify_all();
+    const size_t done = job.work();
+    lock.lock();
+    job_ = nullptr;
+    left_.wait(lock, [this] { return helping_ == 0; });
+    return done;
+  }
 
   void serve() {
     std::unique_lock lock(mutex_);
@@ -75,6 +99,7 @@ class Pool {
 
   std::mutex in_use_, mutex_;
   std::condition_variable posted_, left_;
+  std::unordered_map<Body, Clock::duration> task_time_;
   Job* job_ = nullptr;
   int workers_ = 0, helping_ = 0;
 };
@@ -82,9 +107,11 @@ class Pool {
 Pool& pool = *new Pool;  // never destroyed: its threads outlive static destructors
 
 void allocate(mx::array& array) {
-  // MLX aligns to 8 bytes. On whole cache lines, vector stores do not straddle two.
-  constexpr size_t line = 64, huge_page = 2 << 20;
-  array.set_data(mx::allocator::malloc(array.nbytes() + line));
+  // MLX aligns to 8 bytes. On whole cache lines, vector stores do not straddle two. But with room for
+  // that, no buffer that MLX has cached would fit, which costs a result of a cacheable size more.
+  constexpr size_t cacheable = 16 << 20, huge_page = 2 << 20;
+  const size_t line = array.nbytes() > cacheable ? 64 : 1;
+  array.set_data(mx::allocator::malloc(array.nbytes() + line - 1));
   const auto address = reinterpret_cast<uintptr_t>(array.data<char>());
   const auto strides = array.strides();
   array.copy_shared_buffer(array, strides, array.flags(), array.size(), -address % line / array.itemsize());
@@ -97,7 +124,7 @@ void allocate(mx::array& array) {
 
 void clear(char* data, size_t size) {
   constexpr size_t block = 1 << 20;
-  pool.for_each((size + block - 1) / block, [=](size_t i) {
+  pool.for_each(nullptr, (size + block - 1) / block, [=](size_t i) {
     std::memset(data + i * block, 0, std::min(block, size - i * block));
   });
 }
@@ -110,13 +137,25 @@ class VisionKernel : public mx::Primitive {
   void eval_cpu(const std::vector<mx::array>& inputs, std::vector<mx::array>& outputs) override {
     std::vector<std::pair<const void*, mx::Shape>> sources;
     std::vector<std::pair<char*, size_t>> results;
-    for (const auto& input : inputs) sources.emplace_back(input.data<char>(), input.shape());
+    std::vector<std::shared_ptr<void>> copies;
+    for (const auto& input : inputs) {
+      if (input.flags().row_contiguous) {
+        sources.emplace_back(input.data<char>(), input.shape());
+        continue;
+      }
+      // Not part of the graph, where it would cost every input a task, and copy every slice.
+      std::vector<mx::array> copy{mx::contiguous(input, false, stream())};
+      copy[0].primitive().eval_cpu({input}, copy);
+      sources.emplace_back(copy[0].data<char>(), input.shape());
+      copies.push_back(copy[0].data_shared_ptr());
+    }
     for (auto& output : outputs) {
       allocate(output);
       results.emplace_back(output.data<char>(), output.nbytes());
     }
     mx::cpu::get_command_encoder(stream()).dispatch(
-        [sources, results, body = body_, groups = groups_, atomic = atomic_]() mutable {
+        [sources = std::move(sources), results = std::move(results), copies = std::move(copies),
+         body = body_, groups = groups_, atomic = atomic_]() mutable {
           std::vector<void*> buffers;
           for (auto& [data, shape] : sources) {
             buffers.push_back(const_cast<void*>(data));
@@ -129,7 +168,7 @@ class VisionKernel : public mx::Primitive {
           // Atomic adds are plain adds here, so groups that may collide (along x) share a core.
           const unsigned together = atomic ? groups.x : 1, across = groups.x / together;
           const size_t tasks = size_t(across) * groups.y * groups.z;
-          pool.for_each(tasks, [&](size_t i) {
+          pool.for_each(body, tasks, [&](size_t i) {
             const unsigned x = i % across, row = i / across, y = row % groups.y, z = row / groups.y;
             // Cores that start at different groups do not fight over neighbouring cache lines.
             const unsigned first = i * together / tasks;
@@ -151,6 +190,21 @@ class VisionKernel : public mx::Primitive {
   bool atomic_;
 };
 
+// Where a Python array keeps its C++ one: nanobind stores the offset right after the object header.
+// Linking nanobind would tie us to the version that MLX was built with, which changes between patch
+// releases.
+size_t object_header;
+int32_t offset_in(const char* object) { return *reinterpret_cast<const int32_t*>(object + object_header); }
+mx::array& array_in(char* object) { return *reinterpret_cast<mx::array*>(object + offset_in(object)); }
+
+// A launch as cpu.py packs it: one argument converts faster than many. Python arrays follow it,
+// the inputs and then a placeholder for each output.
+struct Call {
+  Body body;
+  int input_count, output_count, atomic;
+  uint3 groups;
+};
+
 thread_local std::string error;
 
 }  // namespace
@@ -159,27 +213,30 @@ extern "C" {
 
 void start_workers(int count) { pool.start(count); }
 
-int64_t element_count(const mx::array* array) { return array->size(); }
+// Takes the size of an object's header. Gives the elements of a Python array, or -1 if its layout is unknown.
+int64_t learn_layout(int header, char* object, int object_size) {
+  object_header = header;
+  return header < offset_in(object) && offset_in(object) < object_size ? int64_t(array_in(object).size()) : -1;
+}
 
 const char* last_error() { return error.c_str(); }
 
-// `arrays` holds the inputs, then a placeholder for each output. Returns 0 on success.
-int launch(Body body, mx::array* const* arrays, int input_count, int output_count, int x, int y,
-           int z, int atomic) try {
-  const mx::Stream stream = mx::default_stream(mx::Device::cpu);
-  mx::array* const* placeholders = arrays + input_count;
+// Returns 0 on success.
+int launch(const Call* call) try {
+  char* const* objects = reinterpret_cast<char* const*>(call + 1);
+  char* const* placeholders = objects + call->input_count;
   std::vector<mx::array> inputs;
   std::vector<mx::Shape> shapes;
   std::vector<mx::Dtype> dtypes;
-  for (int i = 0; i < input_count; ++i) inputs.push_back(mx::contiguous(*arrays[i], false, stream));
-  for (int i = 0; i < output_count; ++i) {
-    shapes.push_back(placeholders[i]->shape());
-    dtypes.push_back(placeholders[i]->dtype());
+  for (int i = 0; i < call->input_count; ++i) inputs.push_back(array_in(objects[i]));
+  for (int i = 0; i < call->output_count; ++i) {
+    shapes.push_back(array_in(placeholders[i]).shape());
+    dtypes.push_back(array_in(placeholders[i]).dtype());
   }
-  const uint3 groups{unsigned(x), unsigned(y), unsigned(z)};
-  const auto outputs = mx::array::make_arrays(
-      shapes, dtypes, std::make_shared<VisionKernel>(stream, body, groups, atomic), inputs);
-  for (int i = 0; i < output_count; ++i) placeholders[i]->overwrite_descriptor(outputs[i]);
+  const mx::Stream stream = mx::default_stream(mx::Device::cpu);
+  const auto kernel = std::make_shared<VisionKernel>(stream, call->body, call->groups, call->atomic);
+  const auto outputs = mx::array::make_arrays(std::move(shapes), dtypes, kernel, inputs);
+  for (int i = 0; i < call->output_count; ++i) array_in(placeholders[i]).overwrite_descriptor(outputs[i]);
   return 0;
 } catch (const std::exception& caught) {
   error = caught.what();
