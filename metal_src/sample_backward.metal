@@ -14,7 +14,7 @@
 #include "sampling.h"
 
 constexpr int TAPS = SIDE * SIDE * (DIMS == 3 ? SIDE : 1), END = -1;
-constexpr int READS = V > 8 ? 1 : 4;  // of a chain's taps, in flight together
+constexpr int READS = V > 8 || KIND == mv::sampling::ATTENTION ? 1 : 4;  // of a chain's taps, in flight together
 threadgroup int offsets[mv::sampling::TILE_TAPS];
 threadgroup float weights[mv::sampling::TILE_TAPS];
 threadgroup int places[mv::sampling::TILE_TAPS / TAPS];

@@ -25,6 +25,21 @@ const mv::Lanes lane = mv::lanes<ACROSS>(thread_position_in_threadgroup, threads
 const int threads = lane.channels * lane.pixels;
 const auto image = input + tile.image_base;
 cotangent += tile.result_base;
+position_gradient += tile.first_sample * DIMS;
+const int packs = tile.channels / V;
+
+// A GPU thread that has a sample to itself needs no list.
+if (ACROSS && threads > 1) {
+  for (int i = thread_index_in_threadgroup; i < tile.count; i += threads) {
+    const auto sample = tile.sample(positions, settings, i);
+    int pixels[TAPS];
+#pragma unroll
+    for (int t = 0; t < TAPS; ++t) pixels[t] = sample.offset(t);
+    const mv::Pack<TAPS> sums = tile.template dots<V, TAPS>(image, cotangent, i, pixels, 0, packs, 1);
+    sample.write_slopes(position_gradient, sums.item, 1.0f);
+  }
+  return;
+}
 
 // List the taps.
 for (int i = thread_index_in_threadgroup; i < tile.count; i += threads) {
@@ -39,32 +54,22 @@ threadgroup_barrier(mem_flags::mem_threadgroup);
 
 // Take the dot products: in one pass over the tile or, if ACROSS, in one for every V channels.
 // Lanes past the last sample repeat another, since all must join in the shuffles.
-const int packs = tile.channels / V;
 for (int pass = 0; pass < (ACROSS ? packs : 1); ++pass) {
   for (int first = 0; first < tile.count; first += lane.pixels) {
     const bool own = first + lane.pixel < tile.count;
     const int i = own ? first + lane.pixel : first;
-    const int place = tile.place(i);
     int pixels[TAPS];
 #pragma unroll
-    for (int t = 0; t < TAPS; ++t) pixels[t] = max(offsets[i * TAPS + t], 0);
-    mv::Pack<TAPS> sums = mv::filled<TAPS>(0.0f);
-#pragma unroll 1
-    for (int pack = lane.channel; pack < (ACROSS ? 1 : packs); pack += lane.channels) {
-      const int c = (pass + pack) * V;
-      const auto given = tile.result.template load<V>(cotangent, place + c * tile.result.channel);
-#pragma unroll
-      for (int t = 0; t < TAPS; ++t) {
-        sums.item[t] += mv::sampling::dot(given, tile.image.template load<V>(image, pixels[t] + c * tile.image.channel));
-      }
-    }
+    for (int t = 0; t < TAPS; ++t) pixels[t] = offsets[i * TAPS + t];
+    mv::Pack<TAPS> sums = tile.template dots<V, TAPS>(image, cotangent, i, pixels, pass + lane.channel,
+                                                      ACROSS ? pass + 1 : packs, lane.channels);
     for (int mask = 1; mask < lane.channels; mask *= 2) {
 #pragma unroll
       for (int t = 0; t < TAPS; ++t) sums.item[t] += simd_shuffle_xor(sums.item[t], ushort(mask));
     }
     if (!own || lane.channel > 0) continue;
 #pragma unroll
-    for (int t = 0; t < TAPS; ++t) dots[i * TAPS + t] += offsets[i * TAPS + t] < 0 ? 0.0f : sums.item[t];
+    for (int t = 0; t < TAPS; ++t) dots[i * TAPS + t] += sums.item[t];
   }
 }
 threadgroup_barrier(mem_flags::mem_threadgroup);
@@ -72,19 +77,6 @@ threadgroup_barrier(mem_flags::mem_threadgroup);
 // Weigh them.
 for (int i = thread_index_in_threadgroup; i < tile.count; i += threads) {
   const auto sample = tile.sample(positions, settings, i);
-  const long index = tile.first_sample + sample.index;
-  float value = 0.0f;
-  mv::Pack<DIMS> slopes = mv::filled<DIMS>(0.0f);
-#pragma unroll
-  for (int t = 0; t < TAPS; ++t) {
-    value = fma(sample.weight(t), dots[i * TAPS + t], value);
-#pragma unroll
-    for (int a = 0; a < DIMS; ++a) slopes.item[a] = fma(sample.weight(t, a), dots[i * TAPS + t], slopes.item[a]);
-  }
-  const float factor = tile.factor(factors, weighted, sample.index);
-#pragma unroll
-  for (int a = 0; a < DIMS; ++a) {  // a sample that reads nothing gets 0, even under a factor of NaN
-    position_gradient[index * DIMS + a] = slopes.item[a] == 0.0f ? 0.0f : slopes.item[a] * factor;
-  }
-  if (KIND != mv::sampling::GRID && weighted) factor_gradient[index] = value;
+  const float value = sample.write_slopes(position_gradient, &dots[i * TAPS], tile.factor(factors, weighted, sample.index));
+  if (KIND != mv::sampling::GRID && weighted) factor_gradient[tile.first_sample + sample.index] = value;
 }

@@ -8,6 +8,23 @@ namespace sampling {
 // A tile has at most this many taps. ops/_sampling.py has the same number.
 constant constexpr int TILE_TAPS = 1024;
 
+METAL_FUNC float total(Pack<1> pack) { return pack.item[0]; }
+
+// Halving keeps the order of the sum fixed, and still lets a CPU use its vector units.
+template <int V>
+METAL_FUNC float total(Pack<V> pack) {
+  Pack<(V + 1) / 2> folded;
+  for (int v = 0; v < V / 2; ++v) folded.item[v] = pack.item[v] + pack.item[v + (V + 1) / 2];
+  if (V % 2) folded.item[V / 2] = pack.item[V / 2];
+  return total(folded);
+}
+
+template <int V>
+METAL_FUNC float dot(Pack<V> a, Pack<V> b) {
+  for (int v = 0; v < V; ++v) a.item[v] *= b.item[v];
+  return total(a);
+}
+
 // FLAT joins all the rows of a grid into one, so that a tile is one run of memory.
 template <int KIND, int DIMS, int SIDE, bool CHANNELS_FIRST, bool FLAT>
 struct Tile {
@@ -36,6 +53,24 @@ struct Tile {
   METAL_FUNC int place(int i) const thread {
     const int column = KIND == ATTENTION ? 0 : left + i - row(i) * columns;
     return (top + row(i)) * result.row + column * result.column;
+  }
+
+  // The dot products of the cotangent of sample i with each of its `pixels`, 0 for those outside,
+  // over every `step`-th pack of channels from `pack` up to `end`.
+  template <int V, int TAPS, typename P, typename C>
+  METAL_FUNC Pack<TAPS> dots(P input, C cotangent, int i, const thread int* pixels, int pack, int end, int step) const thread {
+    Pack<TAPS> sums = filled<TAPS>(0.0f);
+    input += pack * V * image.channel;
+    cotangent += place(i) + pack * V * result.channel;
+#pragma unroll 1
+    for (; pack < end; pack += step, input += step * V * image.channel, cotangent += step * V * result.channel) {
+      const Pack<V> given = result.template load<V>(cotangent, 0);
+#pragma unroll
+      for (int t = 0; t < TAPS; ++t) sums.item[t] += dot(given, image.template load<V>(input, max(pixels[t], 0)));
+    }
+#pragma unroll
+    for (int t = 0; t < TAPS; ++t) sums.item[t] = pixels[t] < 0 ? 0.0f : sums.item[t];
+    return sums;
   }
 };
 
@@ -74,23 +109,6 @@ METAL_FUNC Tile<KIND, DIMS, SIDE, CHANNELS_FIRST, FLAT> tile(
 template <int V>
 METAL_FUNC void accumulate_if(bool wanted, thread Pack<V>& sum, float weight, Pack<V> pack) {
   for (int v = 0; v < V; ++v) sum.item[v] = wanted ? fma(weight, pack.item[v], sum.item[v]) : sum.item[v];
-}
-
-METAL_FUNC float total(Pack<1> pack) { return pack.item[0]; }
-
-// Halving keeps the order of the sum fixed, and still lets a CPU use its vector units.
-template <int V>
-METAL_FUNC float total(Pack<V> pack) {
-  Pack<(V + 1) / 2> folded;
-  for (int v = 0; v < V / 2; ++v) folded.item[v] = pack.item[v] + pack.item[v + (V + 1) / 2];
-  if (V % 2) folded.item[V / 2] = pack.item[V / 2];
-  return total(folded);
-}
-
-template <int V>
-METAL_FUNC float dot(Pack<V> a, Pack<V> b) {
-  for (int v = 0; v < V; ++v) a.item[v] *= b.item[v];
-  return total(a);
 }
 
 }  // namespace sampling

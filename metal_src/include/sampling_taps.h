@@ -103,6 +103,22 @@ struct Sample {
     }
   }
 
+  // From a value for each tap, writes the slopes of their weighted sum, times `factor`, and returns that sum.
+  template <typename P>
+  METAL_FUNC float write_slopes(device float* gradient, P values, float factor) const thread {
+    float sums[DIMS + 1] = {};
+#pragma unroll
+    for (int tap = 0; tap < SIDE * SIDE * (DIMS == 3 ? SIDE : 1); ++tap) {
+#pragma unroll
+      for (int a = 0; a <= DIMS; ++a) sums[a] = fma(weight(tap, a), values[tap], sums[a]);
+    }
+#pragma unroll
+    for (int a = 0; a < DIMS; ++a) {  // a sample that reads nothing gets 0, even under a factor of NaN
+      gradient[index * DIMS + a] = sums[a] == 0.0f ? 0.0f : sums[a] * factor;
+    }
+    return sums[DIMS];
+  }
+
   // A number below HASHES for the tap's pixel, which nearby pixels rarely share. Rows are a golden
   // section of that range apart, which spreads any number of them evenly. Each level of an attention
   // starts at a place of its own.
