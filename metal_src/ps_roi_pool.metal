@@ -12,7 +12,7 @@
 // @float    stray  the result for a RoI that names no image
 #include "roi_cells.h"
 
-constexpr int READS = 4;  // in flight together
+constexpr int READS = V > 4 ? 4 : 8;  // in flight together
 const mv::Layout<STRIDED> map = {W * pixel_step, pixel_step, STRIDED ? channel_step : 1};
 const auto pooled = mv::layout<CHANNELS_FIRST>(PH, PW, C);
 const mv::Lanes lane = mv::lanes<CHANNELS_FIRST>(thread_position_in_threadgroup, threads_per_threadgroup);
@@ -30,19 +30,22 @@ for (int b = lane.pixel; b < tile.bins; b += lane.pixels) {
 #pragma unroll 1
   for (int c = lane.channel * V; c < tile.channels.count; c += lane.channels * V) {
     mv::Pack<V> mean = mv::filled<V>(n == mv::NO_SUCH_IMAGE ? stray : 0.0f);
+    auto pixel = image + (map.at(0, cell.first, c) + cell.bin * bin_step);
+    int left = cell.rows * cell.columns, x = 0;
 #pragma unroll 1
-    for (int y = 0; y < cell.rows; ++y) {
-      const int row = map.at(y, cell.first, c) + cell.bin * bin_step;
-      mv::Pack<V> line = mv::filled<V>(0.0f);  // summing by rows keeps the rounding error small
+    while (left > 0) {
+      mv::Pack<V> part = mv::filled<V>(0.0f);  // summing in parts keeps the rounding error small
 #pragma unroll 1
-      for (int x = 0; x < cell.columns; x += READS) {
-        mv::Pack<V> pixels[READS];
+      for (const int end = max(left - 64 * READS, 0); left > end; left -= READS) {
+        mv::Pack<V> values[READS];
         for (int r = 0; r < READS; ++r) {
-          pixels[r] = x + r < cell.columns ? map.load<V>(image, row + (x + r) * map.column) : mv::filled<V>(0.0f);
+          values[r] = r < left ? map.load<V>(pixel, 0) : mv::filled<V>(0.0f);
+          x = x + 1 < cell.columns ? x + 1 : 0;
+          pixel += x ? map.column : map.row - (cell.columns - 1) * map.column;
         }
-        for (int r = 0; r < READS; ++r) mv::accumulate(line, cell.share, pixels[r]);
+        for (int r = 0; r < READS; ++r) mv::accumulate(part, cell.share, values[r]);
       }
-      mv::accumulate(mean, 1.0f, line);
+      mv::accumulate(mean, 1.0f, part);
     }
     pooled.store<T>(out, pooled.at(bin.row, bin.column, c), mean);
   }

@@ -65,9 +65,9 @@ auto target = out + (long(image) * to_image + (((slice * OH + top) * OW + left +
 
 // Walk. `row` is that of the window's first line.
 rs::Window<TAPS, V * M> window = {};
-rs::Batch<V, M, READS> batch;
-int row = TRANSPOSED ? top + 1 - TAPS : -TAPS;
 if (TRANSPOSED) {
+  rs::Batch<V, M, READS> batch;
+  int row = top + 1 - TAPS;
   source += min(first, H - 1) * (W * C);
   batch.read(source, steps ? taps : 0, C, images, from_image);
 #pragma unroll 1
@@ -99,23 +99,29 @@ if (TRANSPOSED) {
     window.add(weights + i * TAPS, spans[i].end - row, line);
   }
 } else {
+  // Each line is read a turn ahead. Rows that no result needs are skipped.
+  rs::Batch<V, M, READS> batches[VOLUME ? TAPS : 1] = {};
+  const int last = spans[steps - 1].first;
   int read = 0;  // the row at `source`
+  int row = spans[0].first - TAPS - 1;  // the first turn only reads
 #pragma unroll 1
   for (int i = 0; i < steps; ++i, target += OW * C) {
     const rs::Span rows = spans[i];
 #pragma unroll 1
-    for (row = max(row, rows.first - TAPS); row < rows.first; ++row) {
+    while (row < rows.first) {
+      mv::Pack<V * M> line = mv::filled<V * M>(0.0f);
+#pragma unroll
+      for (int z = 0; z < (VOLUME ? TAPS : 1); ++z) batches[z].add_to(line, across, VOLUME ? through[z] : 1.0f);
+      window.push(line);
+      row = row + 1 < rows.first ? row + 1 : max(row + 1, spans[min(i + 1, steps - 1)].first - TAPS);
       const int next = min(row, H - 1 - TAPS) + TAPS;
       source += (next - read) * (W * C);
       read = next;
-      mv::Pack<V * M> line = mv::filled<V * M>(0.0f);
 #pragma unroll
       for (int z = 0; z < (VOLUME ? TAPS : 1); ++z) {
-        batch.read(source + (z < depth ? z : 0) * (H * W * C), z < depth ? taps : 0, C, images, from_image);
-        batch.add_to(line, across, VOLUME ? through[z] : 1.0f);
+        batches[z].read(source + (z < depth ? z : 0) * (H * W * C), z < depth && row < last ? taps : 0, C, images, from_image);
       }
-      window.push(line);
     }
-    rs::store_images<T, ROUNDING, V>(target, to_image, images, window.sum(weights + i * TAPS, rows.end - row));
+    rs::store_images<T, ROUNDING, V>(target, to_image, images, window.sum(weights + i * TAPS, rows.end - rows.first));
   }
 }

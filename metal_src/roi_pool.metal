@@ -8,8 +8,9 @@
 // @template T, V, CHANNELS_FIRST
 // @int      PH, PW, tile_rows, tile_columns, slab
 // @float    scale
-#include "roi_maxima.h"
+#include "roi_cells.h"
 
+constexpr int READS = 4;  // in flight together
 threadgroup mv::Range cells[2][mv::TILE_BINS];
 
 const int N = input_shape[0], C = input_shape[CHANNELS_FIRST ? 1 : 3];
@@ -37,29 +38,45 @@ for (int c = lane.channel * V; c < tile.channels.count; c += step, image += step
   for (int b = lane.pixel; b < tile.bins; b += lane.pixels) {
     const mv::Place bin = tile.place(b);
     const mv::Range ys = cells[0][bin.row], xs = cells[1][bin.column];
+    const int pixels = ys.count * xs.count;
 
-    mv::Maxima<V> best = mv::no_maxima<V>();
-    int left = xs.count, y = ys.first + ys.count - 1;
+    // Walk the pixels backwards, so that one comparison keeps the first maximum and skips NaN.
+    const int first = pixels ? ys.first * W + xs.first : 0;
+    int at = pixels ? first + (ys.count - 1) * W + xs.count - 1 : 0, x = xs.count;
+    mv::Pack<V> best = mv::filled<V>(-INFINITY);
+    int where[V];
+    for (int v = 0; v < V; ++v) where[v] = -1;
 #pragma unroll 1
-    while (left && y >= ys.first) {
-      const int end = y * W + xs.first + left, reads = min(left, 4);
-      if (reads == 4) best.template take<4>(map, image, end);
-      if (reads == 3) best.template take<3>(map, image, end);
-      if (reads == 2) best.template take<2>(map, image, end);
-      if (reads == 1) best.template take<1>(map, image, end);
-      y -= left == reads;
-      left = left == reads ? xs.count : left - reads;
+    for (int left = pixels; left > 0; left -= READS) {
+      int places[READS];
+      mv::Pack<V> values[READS];
+      for (int r = 0; r < READS; ++r) {
+        places[r] = at;
+        values[r] = map.load<V>(image, at * map.column);
+        at = max(at - (x > 1 ? 1 : W - xs.count + 1), first);  // repeats do no harm
+        x = x > 1 ? x - 1 : xs.count;
+      }
+      for (int v = 0; v < V; ++v) {
+        float most = best.item[v];
+        int place = where[v];
+        for (int r = 0; r < READS; ++r) {
+          place = values[r].item[v] >= most ? places[r] : place;
+          most = values[r].item[v] >= most ? values[r].item[v] : most;
+        }
+        best.item[v] = most;
+        where[v] = place;
+      }
     }
 
-    const float blank = (ys.count && xs.count) || n == mv::NO_SUCH_IMAGE ? NAN : 0.0f;
+    const float blank = pixels || n == mv::NO_SUCH_IMAGE ? NAN : 0.0f;
     mv::Pack<V> bits;  // the winners, to be stored as widely as the maxima
     for (int v = 0; v < V; ++v) {
-      const float most = best.values.item[v];
-      best.values.item[v] = best.places[v] >= 0 ? most : blank;
-      bits.item[v] = as_type<float>(best.places[v]);
+      const float most = best.item[v];
+      best.item[v] = where[v] >= 0 ? most : blank;
+      bits.item[v] = as_type<float>(where[v]);
     }
     const int target = pooled.at(bin.row, bin.column, c);
-    pooled.store<T>(out + result, target, best.values);
+    pooled.store<T>(out + result, target, best);
     pooled.store<float>((device float*)(winners + result), target, bits);
   }
 }

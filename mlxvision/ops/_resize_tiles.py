@@ -22,7 +22,6 @@ _COLUMNS, _COLUMN_WEIGHTS = 64, 256
 _SLAB = 16
 # The rows that a stage should hold if they are results, and at least if they are taps.
 _RESULT_ROWS, _TAP_ROWS = 4, 8
-_REACH = 3
 # Rows are filtered together from this many taps for each step between them.
 _OVERLAP = 1.4
 # Threads in a group, at most. With more, each spends too large a share of its time setting up.
@@ -159,7 +158,7 @@ def _rows_first(rows: Axis, columns: Axis, slab: int, packs: _Packs) -> _Tile:
 def _columns_first(rows: Axis, columns: Axis, slab: int, packs: _Packs, one_row: bool) -> _Tile:
     """The stage holds columns of results, and the rows that are their taps."""
     stage = _STAGE * packs.unit
-    reach = min(max(_REACH * rows.taps, _TAP_ROWS), rows.length)
+    reach = min(max(3 * rows.taps, _TAP_ROWS), rows.length)
     # A power of two keeps packs aligned, and shares out evenly among threads.
     width = floor2(min(max(stage // (reach * slab), 1), _most_columns(columns, packs)))
     width = min(width, columns.results)

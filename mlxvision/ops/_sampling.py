@@ -32,6 +32,7 @@ GRID, ATTENTION, CONVOLUTION = range(3)  # as in metal_src/include/sampling_ops.
 TILE_TAPS = 1024  # as in metal_src/include/sampling.h
 # Up to this many channels, one thread takes them all.
 _FEW_CHANNELS = 4
+_TURNS, _LANES, _WIDER = 2, 8, 1
 
 Shape = tuple[int, ...]
 
@@ -206,7 +207,8 @@ def _plan_slopes(
     work = sampler.work(sampler, shape, positions)
     width = vector_width(work.channels, dtype)
     # 8 threads read a whole cache line. Each takes two turns or more, to outweigh its shuffles.
-    lanes = min(floor2(work.channels // (2 * width)), 8)
+    lanes = min(floor2(work.channels // (_TURNS * width)), _LANES)
+    width *= _WIDER if work.channels % (lanes * width * _WIDER) == 0 else 1
     shares = _shares(_READING, sampler, work, width, lanes)
     x, y = shares["threads"]
     shares["threads"] = (x, 1) if shares["ACROSS"] else (x, y + -y % (32 // x))
