@@ -106,11 +106,12 @@ class Pool {
 
 Pool& pool = *new Pool;  // never destroyed: its threads outlive static destructors
 
-void allocate(mx::array& array) {
-  // MLX aligns to 8 bytes. On whole cache lines, vector stores do not straddle two. But with room for
-  // that, no buffer that MLX has cached would fit, which costs a result of a cacheable size more.
+void allocate(mx::array& array, bool atomic) {
+  // MLX aligns to 8 bytes. On whole cache lines, vector stores do not straddle two, and cores that add
+  // to neighbouring channels do not share one. But with room for that, no buffer that MLX has cached
+  // would fit, which costs a plain result of a cacheable size more.
   constexpr size_t cacheable = 16 << 20, huge_page = 2 << 20;
-  const size_t line = array.nbytes() > cacheable ? 64 : 1;
+  const size_t line = atomic || array.nbytes() > cacheable ? 64 : 1;
   array.set_data(mx::allocator::malloc(array.nbytes() + line - 1));
   const auto address = reinterpret_cast<uintptr_t>(array.data<char>());
   const auto strides = array.strides();
@@ -150,7 +151,7 @@ class VisionKernel : public mx::Primitive {
       copies.push_back(copy[0].data_shared_ptr());
     }
     for (auto& output : outputs) {
-      allocate(output);
+      allocate(output, atomic_);
       results.emplace_back(output.data<char>(), output.nbytes());
     }
     mx::cpu::get_command_encoder(stream()).dispatch(
