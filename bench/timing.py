@@ -20,9 +20,10 @@ _SLOW_SECONDS = 0.01
 
 def microseconds(timers: Sequence[Timer], batched: bool) -> float:
     """The median time of one call, after warming up, by the fastest way to make a batch."""
-    if batched and torch_device().type != "cpu":
-        return min(_median(timer, batched) for timer in timers)
-    return _median(timers[-1], batched)
+    last = _median(timers[-1], batched)
+    if not batched or last > _SLOW_SECONDS * 1e6:
+        return last
+    return min([last, *[_median(timer, batched) for timer in timers[:-1]]])
 
 
 def _median(timer: Timer, batched: bool) -> float:
@@ -34,18 +35,23 @@ def _median(timer: Timer, batched: bool) -> float:
 
 
 def mlx_calls(function: Callable[[], Any]) -> list[Timer]:
-    """Two timers: one evaluates the batch at its end; one starts each call, as PyTorch does."""
+    """Two timers. One evaluates the batch at its end. One treats each call as PyTorch does: it starts
+    the call on a GPU or finishes it on a CPU, and drops the result."""
+    submit = mx.eval if torch_device().type == "cpu" else mx.async_eval
 
-    def timer(submit: Callable[[Any], None], calls: int) -> float:
-        start, results = perf_counter(), []
-        for _ in range(calls):
-            results.append(function())
-            if calls > 1:
-                submit(results[-1])
-        mx.eval(results)
+    def together(calls: int) -> float:
+        start = perf_counter()
+        mx.eval([function() for _ in range(calls)])
         return perf_counter() - start
 
-    return [functools.partial(timer, submit) for submit in (lambda _: None, mx.async_eval)]
+    def one_by_one(calls: int) -> float:
+        start = perf_counter()
+        for _ in range(calls - 1):
+            submit(function())
+        mx.eval(function())  # a stream runs in order
+        return perf_counter() - start
+
+    return [together, one_by_one]
 
 
 def python_microseconds(function: Callable[[], Any]) -> float:

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import mlx.core as mx
-
 from .._runtime import Kernel, Launch, backend_name, ceil_div, vector_width
 from ._resize_filters import Axis, Kind, unchanged
 from ._sizes import evenly, floor2
