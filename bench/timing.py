@@ -35,8 +35,8 @@ def _median(timer: Timer, batched: bool) -> float:
 
 
 def mlx_calls(function: Callable[[], Any]) -> list[Timer]:
-    """Two timers. One evaluates the batch at its end. One treats each call as PyTorch does: it starts
-    the call on a GPU or finishes it on a CPU, and drops the result."""
+    """Two timers. One evaluates the batch at its end. One treats each call as PyTorch does: it
+    starts the call on a GPU or finishes it on a CPU, and drops the result."""
     submit = mx.eval if torch_device().type == "cpu" else mx.async_eval
 
     def together(calls: int) -> float:
