@@ -28,7 +28,8 @@ threadgroup float weights[WEIGHTS];
 threadgroup float* const stage = stages[0].item;
 const threadgroup float* const staged = stage;
 
-typedef rs::Filter<ROUNDING == rs::AS_PILLOW> Filter;
+constexpr bool PILLOW = ROUNDING >= rs::AS_PILLOW;
+typedef rs::Filter<PILLOW> Filter;
 const Filter row_filter = {row_kind, transposed ? OH : H, transposed ? H : OH,
                            row_step, row_residue, row_shift, row_radius};
 const Filter column_filter = {column_kind, transposed ? OW : W, transposed ? W : OW,
@@ -127,10 +128,11 @@ if (ROWS_FIRST) {
   threadgroup_barrier(mem_flags::mem_threadgroup);
   rs::across<T, V, ROUNDING>(staged + skew, held, target, to, column_taps, images * rows, channels, x, y, z);
 } else {
-  constexpr int BETWEEN = ROUNDING == rs::AS_PILLOW ? rs::BETWEEN_PASSES : rs::UNROUNDED;
+  constexpr int BETWEEN = PILLOW ? rs::BETWEEN_PASSES : rs::UNROUNDED;
   const int pitch = columns * channels;
   const rs::Strides held = {height * pitch, pitch, channels};
-  if (ROUNDING == rs::AS_PILLOW && RUN > 8 && V <= 4 && V == C) {
+  constexpr bool ON_CPU = RUN > 8;  // and a GPU kernel must not have the large arrays of `across_strips`
+  if (PILLOW && ON_CPU && V <= 4 && V == C) {
     rs::across_strips<V <= 4 ? V : 1, BETWEEN>(source, from.row, stage, pitch, column_taps, images * height);
   } else {
     rs::across<float, V, BETWEEN>(source, from, stage, held, column_taps, images * height, channels, x, y, z);

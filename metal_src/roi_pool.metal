@@ -31,10 +31,10 @@ for (int index = thread_index_in_threadgroup; index < tile.rows.count + tile.col
 }
 threadgroup_barrier(mem_flags::mem_threadgroup);
 
-auto image = input + (long(max(n, 0)) * (H * W * C) + (tile.channels.first + lane.channel * V) * map.channel);
+auto image = input + (long(max(n, 0)) * (H * W * C) + long(tile.channels.first + lane.channel * V) * map.channel);
 const long result = long(tile.roi) * (PH * PW * C) + tile.start(pooled);
 const int step = lane.channels * V;
-for (int c = lane.channel * V; c < tile.channels.count; c += step, image += step * map.channel) {
+for (int c = lane.channel * V; c < tile.channels.count; c += step, image += long(step) * map.channel) {
   for (int b = lane.pixel; b < tile.bins; b += lane.pixels) {
     const mv::Place bin = tile.place(b);
     const mv::Range ys = cells[0][bin.row], xs = cells[1][bin.column];

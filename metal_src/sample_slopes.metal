@@ -1,5 +1,5 @@
-// The gradients of sample.metal for its positions and factors. A threadgroup lists the taps of a
-// tile of samples, takes the dot product of each tap's pixel with the cotangent, and weighs those.
+// The gradients of sample.metal for its positions and factors. For each sample of a tile, a
+// threadgroup takes the dot product of each tap's pixel with the cotangent, and weighs those.
 // Groups: see sampling.h. Shapes: see sampling_ops.h. Threads: see mv::Lanes. They are whole SIMD
 // groups; the lanes of a sample are a power of two, at most 32, and 1 if ACROSS.
 //
@@ -28,7 +28,7 @@ cotangent += tile.result_base;
 position_gradient += tile.first_sample * DIMS;
 const int packs = tile.channels / V;
 
-// A GPU thread that has a sample to itself needs no list.
+// A GPU thread that has a sample to itself needs no list. Only grids come ACROSS, and have no factors.
 if (ACROSS && threads > 1) {
   for (int i = thread_index_in_threadgroup; i < tile.count; i += threads) {
     const auto sample = tile.sample(positions, settings, i);

@@ -89,7 +89,7 @@ def denormalize_pairs(rng, x, alpha, channels_first=False):
 
 def shuffling_by_kernel():
     """Inside, even small arrays take the path of large ones."""
-    return mock.patch("mlxvision.ops.channel_shuffle.LARGEST_PLAIN", 0)
+    return mock.patch.multiple("mlxvision.ops.channel_shuffle", LARGEST_PLAIN=0, _GROUP_ELEMENTS=1)
 
 
 def shuffle_pairs(x, groups, channels_first=False):

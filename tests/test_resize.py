@@ -170,6 +170,20 @@ def test_antialiased_bytes_are_within_one_level_of_pillow(mode, source):
             assert np.abs(np.array(y[0], int) - np.array(expected)).max() <= 1
 
 
+def test_bytes_stay_within_one_level_of_pillow_when_the_passes_are_separate_launches():
+    image = np.random.default_rng(5).integers(0, 256, (15, 1001, 3)).astype(np.uint8)
+    expected = Image.fromarray(image)
+    for size in [(8, 15), (8, 931)]:
+        expected = expected.resize(size, Image.Resampling.LANCZOS)
+    y = mv.interpolate(image[None], (931, 8), mode="lanczos", antialias=True)
+    assert np.abs(np.array(y[0], int) - np.array(expected)).max() <= 1
+
+
+def test_too_many_planes():
+    with pytest.raises(ValueError, match="interpolate: N·C must be"):
+        mv.interpolate(mx.zeros((2**16, 2**15, 2, 2)), 3, channels_first=True)
+
+
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos"])
 def test_a_landscape_photo_is_within_one_level_of_one_call_to_pillow(mode):
     image = load_sample_image("china.jpg")

@@ -178,7 +178,7 @@ METAL_FUNC void down_together(From source, Strides from, threadgroup float* targ
     const int end = spans[ROWS - 1].end;
     From read = source + (image * from.image + (spans[0].first - taps.origin) * from.row + column * from.column + c);
 #pragma unroll 1
-    for (int k = spans[0].first; k < end; k += READS, read += READS * from.row) {
+    for (int k = spans[0].first; k < end; read += min(READS, end - k) * from.row, k += READS) {
       Pack<V> values[READS];
 #pragma unroll
       for (int i = 0; i < READS; ++i) values[i] = load<V>(read, i < end - k ? i * from.row : 0);

@@ -53,12 +53,12 @@ METAL_FUNC Pack<V> sum_any(L map, P image, const threadgroup TapList* lists, Pla
 template <typename T, int V, typename M, typename P, typename L>
 METAL_FUNC void gather_tile(M map, P image, L pooled, device T* out, const threadgroup TapList* lists,
                             Tile tile, Lanes lane, float blank) {
-  image += (tile.channels.first + lane.channel * V) * map.channel;
+  image += long(tile.channels.first + lane.channel * V) * map.channel;
   out += tile.start(pooled);
   const int step = lane.channels * V;
   // The rare way gets its own loop, to leave the usual one its registers.
   if (lists[0].listed && lists[1].listed) {
-    for (int c = lane.channel * V; c < tile.channels.count; c += step, image += step * map.channel) {
+    for (int c = lane.channel * V; c < tile.channels.count; c += step, image += long(step) * map.channel) {
       for (int i = lane.pixel; i < tile.bins; i += lane.pixels) {
         const Place bin = tile.place(i);
         Pack<V> sum = filled<V>(blank);
@@ -67,7 +67,7 @@ METAL_FUNC void gather_tile(M map, P image, L pooled, device T* out, const threa
       }
     }
   } else {
-    for (int c = lane.channel * V; c < tile.channels.count; c += step, image += step * map.channel) {
+    for (int c = lane.channel * V; c < tile.channels.count; c += step, image += long(step) * map.channel) {
       for (int i = lane.pixel; i < tile.bins; i += lane.pixels) {
         const Place bin = tile.place(i);
         pooled.template store<T>(out, pooled.at(bin.row, bin.column, c), sum_any<V>(map, image, lists, bin));

@@ -45,7 +45,7 @@ class Pool {
     // Waking the workers costs more than they save on a brief job, so try alone if the last was brief.
     constexpr std::chrono::microseconds brief(30);
     const auto start = Clock::now();
-    Clock::duration& each = task_time_[kind];
+    Clock::duration& each = task_time_.try_emplace(kind, brief).first->second;
     size_t done = 0;
     if (each * count < brief) {
       while (done < count && Clock::now() - start < brief) task(done++);

@@ -21,6 +21,12 @@ def check_interpolate() -> Pairs:
         (resized,), (gradient,) = mx.vjp(resize, [image], [ones])
         yield resized, ramp(5, 1)
         yield gradient, np.outer(totals, totals)[..., None]
+    # Enough pixels for a GPU thread to take several rows. Away from the ends, the weights total 2.
+    tall = mx.broadcast_to(mx.arange(300.0)[:, None, None], (1, 300, 512, 1))
+    stretch = partial(interpolate, size=(599, 512), mode="bilinear", align_corners=True)
+    (resized,), (gradient,) = mx.vjp(stretch, [tall], [mx.ones((1, 599, 512, 1))])
+    yield resized, np.arange(599)[:, None, None] / 2
+    yield gradient[:, 1:-1], 2
     stripes = mx.tile(mx.array([[10], [30]], mx.uint8), (1, 8, 8, 3))
     yield interpolate(stripes, 8, mode="bilinear", antialias=True)[:, :, 1:-1], 20
 

@@ -26,6 +26,7 @@ class Rounding(IntEnum):
     UNROUNDED = 0
     TO_EVEN = 1
     AS_PILLOW = 2
+    BETWEEN_PASSES = 3
 
 
 def launches(
@@ -37,26 +38,18 @@ def launches(
     transposed: bool,
 ) -> list[Launch]:
     """The launches that resize `(images, *lengths, channels)`, in order. The last makes `shape`."""
-    if suits_walking(axes):
-        rounding = Rounding.TO_EVEN if dtype == mx.uint8 else Rounding.UNROUNDED
-        result = {"outputs": [(shape, dtype)], "T": dtype, "ROUNDING": int(rounding)}
-        return [plan_walk(images, axes, channels, transposed, **result)]
     pillow = dtype == mx.uint8 and any(axis.kind > Kind.AREA for axis in axes)
+    result = _result(shape, dtype, pillow, transposed)
+    if suits_walking(axes):
+        return [plan_walk(images, axes, channels, **result)]
     sizes = [axis.length for axis in axes]
     passes = _passes(axes, pillow)
     planned = _plan_dividing(images, axes, channels) if transposed else []
     for first, last in passes:
         sizes[first : last + 1] = [axis.results for axis in axes[first : last + 1]]
         outer, inner = images * math.prod(sizes[:first]), math.prod(sizes[last + 1 :])
-        final = (first, last) == passes[-1]
-        made = dtype if final or pillow else mx.float32
-        rounding = Rounding.TO_EVEN if made == mx.uint8 else Rounding.UNROUNDED
-        values: dict[str, Any] = {
-            "outputs": [(shape if final else (images, *sizes, channels), made)],
-            "T": made,
-            "ROUNDING": int(Rounding.AS_PILLOW if pillow else rounding),
-            "transposed": transposed,
-        }
+        between = _result((images, *sizes, channels), mx.float32, pillow, transposed)
+        values = result if (first, last) == passes[-1] else between
         rows, columns = axes[first], axes[last]
         if rows.taps > MOST_TAPS:
             planned.append(_plan_long(outer, rows, inner * channels, **values))
@@ -67,6 +60,18 @@ def launches(
             rows = unchanged(1)
         planned.append(plan_tiles(outer, rows, columns, channels, width_first=pillow, **values))
     return planned
+
+
+def _result(
+    shape: tuple[int, ...], dtype: mx.Dtype, pillow: bool, transposed: bool
+) -> dict[str, Any]:
+    """What every resize kernel is told about the array that it makes."""
+    if dtype == mx.uint8:
+        rounding = Rounding.AS_PILLOW if pillow else Rounding.TO_EVEN
+    else:
+        rounding = Rounding.BETWEEN_PASSES if pillow else Rounding.UNROUNDED
+    outputs = [(shape, dtype)]
+    return {"outputs": outputs, "T": dtype, "ROUNDING": int(rounding), "transposed": transposed}
 
 
 def _passes(axes: Sequence[Axis], width_first: bool) -> list[tuple[int, int]]:
@@ -93,10 +98,7 @@ def _plan_dividing(images: int, axes: Sequence[Axis], channels: int) -> list[Lau
             axis._replace(length=axis.results, results=axis.length),
             math.prod(shape[i + 1 :]),
             dividing=True,
-            outputs=[(shape, mx.float32)],
-            T=mx.float32,
-            ROUNDING=int(Rounding.UNROUNDED),
-            transposed=False,
+            **_result(shape, mx.float32, pillow=False, transposed=False),
         )
         for i, axis in enumerate(axes, 1)
         if axis.kind > Kind.AREA and np.float32(axis.radius) > _WIDEST

@@ -38,7 +38,7 @@ def channel_shuffle(input: ArrayLike, groups: int, *, channels_first: bool = Fal
     if channels % groups:
         raise ValueError(f"{_OP}: groups must divide the {channels} channels, got {groups}")
     size = channels // groups
-    if features.size > min(_GROUP_ELEMENTS, LARGEST_PLAIN) and backend_name() == "CPU":
+    if features.size > _GROUP_ELEMENTS and backend_name() == "CPU":
         return by_rows(groups, bool(channels_first))(features)
     if channels_first or features.size <= LARGEST_PLAIN:
         axis = 1 if channels_first else 3

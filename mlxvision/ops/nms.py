@@ -24,7 +24,7 @@ def nms(
         scores: `(N,)`.
         iou_threshold: a box is suppressed if its float32 IoU is above this number, from 0 to 1.
         reduce: where the overlap bitmask is reduced: "device" or "host", with the same result.
-            "auto" is "device", which was faster at every size measured.
+            "auto" is "device".
 
     Returns:
         The int32 indices of the kept boxes, by falling score.

@@ -14,6 +14,7 @@ from ._arguments import (
     check_item_size,
     choice,
     image_shape,
+    integer,
     integers,
     on_host,
     positive,
@@ -212,4 +213,5 @@ def _plan(
         for sizes in zip(lengths, size, steps, strict=True)
     ]
     images, channels = (shape[0] * shape[1], 1) if channels_first else (shape[0], shape[-1])
+    integer(op, "N·C" if channels_first else "N", images)
     return launches(images, axes, channels, dtype, result, transposed)

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import mlx.core as mx
 import numpy as np
 
@@ -28,6 +30,13 @@ def case_resize_walks(rng, dtype):
     yield from both_ways(rng, dtype, (1, 20, 30, 8), size=(3, 4), mode="nearest-exact")
     yield from both_ways(rng, dtype, (5, 24, 40, 3), size=(50, 72), mode="bicubic")
     yield from both_ways(rng, dtype, (2, 4, 9, 5, 2), size=(9, 4, 5), mode="trilinear")
+
+
+def case_resize_tall_bands(rng, dtype):
+    with mock.patch.multiple("mlxvision.ops._resize_walk", _MOST_THREADS=1, _ENOUGH_THREADS=1):
+        yield from both_ways(rng, dtype, (5, 70, 4, 3), size=(150, 7), mode="bicubic")
+        yield from both_ways(rng, dtype, (5, 400, 4, 3), size=(66, 3), mode="bicubic")
+        yield from both_ways(rng, dtype, (1, 3, 41, 4, 2), size=(5, 90, 3), mode="trilinear")
 
 
 def case_resize_slabs(rng, dtype):
