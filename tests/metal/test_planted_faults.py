@@ -130,7 +130,7 @@ def test_emulator_catches_a_barrier_removed_from_a_real_kernel():
 
 def test_type_check_catches_a_device_pointer_to_a_single_roi():
     with on_metal() as launches:
-        mv.roi_align(mx.ones((1, 4, 4, 4)), [[0, 0, 3, 3]], 2)
+        mv.roi_align(mx.ones((1, 4, 4, 4)), [[0, 0, 0, 3, 3]], 2)
     definition = launches[0].definition
     definition = {**definition, "source": definition["source"] + "const device float* p = rois;"}
     assert typecheck.check(dataclasses.replace(launches[0], definition=definition))
