@@ -30,10 +30,9 @@ const threadgroup float* const staged = stage;
 
 constexpr bool PILLOW = ROUNDING >= rs::AS_PILLOW;
 typedef rs::Filter<PILLOW> Filter;
-const Filter row_filter = {row_kind, transposed ? OH : H, transposed ? H : OH,
-                           row_step, row_residue, row_shift, row_radius};
-const Filter column_filter = {column_kind, transposed ? OW : W, transposed ? W : OW,
-                              column_step, column_residue, column_shift, column_radius};
+const Filter row_filter = rs::filter<PILLOW>(row_kind, H, OH, transposed, row_step, row_residue, row_shift, row_radius);
+const Filter column_filter =
+    rs::filter<PILLOW>(column_kind, W, OW, transposed, column_step, column_residue, column_shift, column_radius);
 
 const uint tile = threadgroup_position_in_grid.x, place = WHOLE ? tile : tile / uint(slabs);
 const uint band = place / uint(column_tiles), stack = band / uint(row_tiles);

@@ -14,8 +14,8 @@
 namespace rs = mv::resize;
 threadgroup float partial[V + 1][256];  // each thread's sums, then its total of weights
 
-const rs::Filter<(ROUNDING >= rs::AS_PILLOW)> filter = {
-    kind, transposed ? results : length, transposed ? length : results, step, residue, shift, radius};
+const auto filter =
+    rs::filter<(ROUNDING >= rs::AS_PILLOW)>(kind, length, results, transposed, step, residue, shift, radius);
 const int x = thread_position_in_threadgroup.x, xs = threads_per_threadgroup.x;
 const int y = thread_position_in_threadgroup.y, ys = threads_per_threadgroup.y;
 const int strips = mv::ceil_div(inner, strip), lane = y * xs + x;

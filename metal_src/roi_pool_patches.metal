@@ -12,7 +12,7 @@
 // @float    scale
 #include "roi_cells.h"
 
-constexpr int LISTED = 512, READS = 8;  // bins at a time, and in flight together
+constexpr int LISTED = 512, READS = 16;  // bins at a time, and in flight together
 constexpr int ELSEWHERE = ROWS * COLUMNS;  // takes what falls off the patch, so that nothing branches
 threadgroup float sums[ELSEWHERE + 1][LANES];
 threadgroup atomic_int found[1];

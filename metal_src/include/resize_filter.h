@@ -47,6 +47,7 @@ struct Filter {
   float residue;  // what rounding `step` to float32 took from it
   float shift;    // 0.5 if outputs are placed by their centres, else 0
   float radius;   // half the footprint, in inputs
+  float density;  // of a smooth filter: its own units in one input
 
   METAL_FUNC float centre(int o) const thread { return product(step, float(o) + shift); }
 
@@ -108,7 +109,7 @@ struct Filter {
     }
     if (kind <= AREA) return 1.0f;
     const float lost = PILLOW ? fma(step, float(o) + shift, -centre(o)) + residue * (float(o) + shift) : 0.0f;
-    const float x = abs(float(i) - centre(o) + 0.5f - lost) * (1.0f / max(step, 1.0f));
+    const float x = abs(float(i) - centre(o) + 0.5f - lost) * density;
     return kind == SMOOTH_LINEAR ? max(1.0f - x, 0.0f) : kind == SMOOTH_CUBIC ? cubic(x, -0.5f) : lanczos(x);
   }
 
@@ -123,6 +124,15 @@ struct Filter {
     return sum;
   }
 };
+
+// The filter of a launch that turns `length` elements into `results`.
+template <bool PILLOW>
+METAL_FUNC Filter<PILLOW> filter(int kind, int length, int results, bool transposed, float step, float residue,
+                                 float shift, float radius) {
+  const Filter<PILLOW> made = {kind, transposed ? results : length, transposed ? length : results,
+                               step, residue, shift, radius, 1.0f / max(step, 1.0f)};
+  return made;
+}
 
 }  // namespace resize
 }  // namespace mv

@@ -8,10 +8,8 @@ namespace resize {
 // The filter of TAPS taps, or a copy, for a launch that turns `length` elements into `results`.
 template <int TAPS, bool TRANSPOSED>
 METAL_FUNC Filter<false> plain(int kind, int length, int results, float step, float shift) {
-  const Filter<false> filter = {kind == COPY ? COPY : TAPS == 1 ? NEAREST : TAPS == 2 ? LINEAR : CUBIC,
-                                TRANSPOSED ? results : length, TRANSPOSED ? length : results,
-                                step, 0.0f, shift, 0.5f * float(TAPS)};
-  return filter;
+  return filter<false>(kind == COPY ? COPY : TAPS == 1 ? NEAREST : TAPS == 2 ? LINEAR : CUBIC,
+                       length, results, TRANSPOSED, step, 0.0f, shift, 0.5f * float(TAPS));
 }
 
 // READS taps of a line, whose loads are in flight together.

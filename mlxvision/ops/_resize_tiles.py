@@ -43,7 +43,6 @@ class _Tile(NamedTuple):
     rows: int
     columns: int
     images: int  # that would fit, with all their rows
-    staged_rows: int
     staged_columns: int
 
 
@@ -152,7 +151,7 @@ def _rows_first(rows: Axis, columns: Axis, slab: int, packs: _Packs) -> _Tile:
     if lines > packs.bundle:
         lines -= lines % packs.bundle
     height = min(lines, _most_rows(rows, packs))
-    return _Tile(height, width, lines // rows.results, height, reach)
+    return _Tile(height, width, lines // rows.results, reach)
 
 
 def _columns_first(rows: Axis, columns: Axis, slab: int, packs: _Packs, one_row: bool) -> _Tile:
@@ -166,7 +165,7 @@ def _columns_first(rows: Axis, columns: Axis, slab: int, packs: _Packs, one_row:
     height = (
         1 if one_row else evenly(rows.results, min(rows.within(lines), _most_rows(rows, packs)))
     )
-    return _Tile(height, width, lines // rows.length, rows.reach(height), width)
+    return _Tile(height, width, lines // rows.length, width)
 
 
 def _threads(
@@ -175,8 +174,7 @@ def _threads(
     """Threads along channels, columns and rows; and `down_shift`, which recuts the last two."""
     x = evenly(ceil_div(slab, packs.channels), 32)
     plane = floor2(most // x)
-    bundles = ceil_div(images * tile.staged_rows, packs.bundle)
-    z = min(max(floor2(bundles), plane // ceil2(tile.columns)), plane, 64)
+    z = min(max(plane // ceil2(tile.columns), 1), 64)
     covered = 4 * packs.unit * x if whole else 4 * packs.unit // packs.run * slab
     y = ceil2(ceil_div(tile.staged_columns * slab, covered))
     y = min(max(y, plane // ceil2(images * tile.rows)), plane)

@@ -18,9 +18,10 @@ _THREADS = 256
 _SLAB = 32
 # The most rows in a walk, and the weights of a tile's columns: 14 KB with their spans.
 _STEPS, _COLUMN_WEIGHTS = 64, 2560
-# Short bands give a GPU more threads, but share more rows, so the wider the filter the fewer
-# threads it gets. Only a GPU that would be nearly idle gets bands of under 4 rows.
-_MOST_THREADS, _ENOUGH_THREADS, _FEWEST_THREADS, _FEWEST_ROWS = 2**21, 2**17, 2**15, 4
+# Short bands give a GPU more threads, but read more rows twice. By the filter's taps, these are
+# the threads to aim for, forward and transposed. Only a nearly idle GPU gets very short bands.
+_ENOUGH_THREADS = {1: (2**21, 2**20), 2: (2**20, 2**18), 4: (2**17, 2**17)}
+_FEWEST_THREADS, _FEWEST_ROWS = 2**15, (4, 8)
 _READS = 4  # of a transposed filter's taps, in flight together
 _LINE = 4  # elements, at least: a thread with fewer channels takes several images
 
@@ -57,9 +58,9 @@ def plan_walk(
     z = min(_THREADS // (x * y), ceil_div(images, together), 64)
     slabs, column_tiles = ceil_div(channels, x * width), ceil_div(columns.results, y)
     bands = ceil_div(images, z * together) * slices.results * column_tiles * slabs
-    enough = max(_MOST_THREADS // (taps * taps << transposed), _ENOUGH_THREADS)
+    enough, fewest = _ENOUGH_THREADS[taps][transposed], _FEWEST_ROWS[transposed]
     work = rows.results * bands * x * y * z
-    height = max(work // enough, min(work // _FEWEST_THREADS, _FEWEST_ROWS), 1)
+    height = max(work // enough, min(work // _FEWEST_THREADS, fewest), 1)
     height = evenly(rows.results, min(height, rows.within(_STEPS) if transposed else _STEPS))
     row_tiles = ceil_div(rows.results, height)
     return _WALK.plan(

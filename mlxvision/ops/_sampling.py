@@ -32,7 +32,6 @@ GRID, ATTENTION, CONVOLUTION = range(3)  # as in metal_src/include/sampling_ops.
 TILE_TAPS = 1024  # as in metal_src/include/sampling.h
 # Up to this many channels, one thread takes them all.
 _FEW_CHANNELS = 4
-_TURNS, _LANES, _WIDER = 2, 8, 1
 
 Shape = tuple[int, ...]
 
@@ -119,7 +118,7 @@ def slopes(sampler: Sampler, cotangent: mx.array, *arrays: mx.array) -> list[mx.
 @planned
 def _slopes(sampler: Sampler) -> Callable[..., list[mx.array]]:
     def run(cotangent: mx.array, images: mx.array, *rest: mx.array) -> list[mx.array]:
-        launch = _plan_slopes(sampler, images.shape, images.dtype, *[x.shape for x in rest])
+        launch = _plan_slopes(sampler, images.shape, *[x.shape for x in rest])
         return launch(cotangent, images, *rest)
 
     def vmap(arrays: Sequence[mx.array], mapped: Sequence[bool]) -> Any:
@@ -202,13 +201,12 @@ def _plan_scatter(sampler: Sampler, shape: Shape, positions: Shape, weighted: bo
 
 @planned
 def _plan_slopes(
-    sampler: Sampler, shape: Shape, dtype: mx.Dtype, positions: Shape, factors: Shape | None = None
+    sampler: Sampler, shape: Shape, positions: Shape, factors: Shape | None = None
 ) -> Launch:
     work = sampler.work(sampler, shape, positions)
-    width = vector_width(work.channels, dtype)
-    # 8 threads read a whole cache line. Each takes two turns or more, to outweigh its shuffles.
-    lanes = min(floor2(work.channels // (_TURNS * width)), _LANES)
-    width *= _WIDER if work.channels % (lanes * width * _WIDER) == 0 else 1
+    # A thread takes 8 channels in any dtype, for two turns or more, to outweigh its shuffles.
+    width = vector_width(work.channels, mx.float16)
+    lanes = min(floor2(work.channels // (2 * width)), 8)
     shares = _shares(_READING, sampler, work, width, lanes)
     x, y = shares["threads"]
     shares["threads"] = (x, 1) if shares["ACROSS"] else (x, y + -y % (32 // x))

@@ -26,7 +26,7 @@ _SCATTER = Kernel("roi_pool_backward")
 _PATCHES = Kernel("roi_pool_patches")
 
 # The sums of a patch take 16 KB of threadgroup memory. Chunks of RoIs even out crowded patches.
-_PATCH_ROWS, _PATCH_COLUMNS, _PATCH_LANES, _PATCH_CHUNK = 8, 8, 64, 128
+_PATCH_ROWS, _PATCH_COLUMNS, _PATCH_LANES, _PATCH_CHUNK = 4, 8, 128, 128
 # Patches read each bin about twice, which pays once they merge this many atomic adds into one.
 _PATCH_BINS_PER_PIXEL = 2
 

@@ -33,7 +33,7 @@ def case_resize_walks(rng, dtype):
 
 
 def case_resize_tall_bands(rng, dtype):
-    with mock.patch.multiple("mlxvision.ops._resize_walk", _MOST_THREADS=1, _ENOUGH_THREADS=1):
+    with mock.patch.dict("mlxvision.ops._resize_walk._ENOUGH_THREADS", {2: (1, 1), 4: (1, 1)}):
         yield from both_ways(rng, dtype, (5, 70, 4, 3), size=(150, 7), mode="bicubic")
         yield from both_ways(rng, dtype, (5, 400, 4, 3), size=(66, 3), mode="bicubic")
         yield from both_ways(rng, dtype, (1, 3, 41, 4, 2), size=(5, 90, 3), mode="trilinear")
