@@ -14,7 +14,8 @@
 #include "sampling.h"
 
 constexpr int TAPS = SIDE * SIDE * (DIMS == 3 ? SIDE : 1), END = -1;
-constexpr int READS = V > 8 || KIND == mv::sampling::ATTENTION ? 1 : 4;  // of a chain's taps, in flight together
+// Taps of a chain in flight together. A tile of attention has few cotangents, which stay in the cache.
+constexpr int READS = V > 8 || KIND == mv::sampling::ATTENTION ? 1 : 4;
 threadgroup int offsets[mv::sampling::TILE_TAPS];
 threadgroup float weights[mv::sampling::TILE_TAPS];
 threadgroup int places[mv::sampling::TILE_TAPS / TAPS];
@@ -75,31 +76,32 @@ threadgroup_barrier(mem_flags::mem_threadgroup);
 // Sum each chain. Two pixels may share one, so add whenever the pixel changes. The threads of a
 // pixel interleave their channels, so that each of their atomic adds is one run of memory.
 const int count = atomic_load_explicit(&chain_count[0], memory_order_relaxed);
+const int own = lane.channel * (ACROSS ? V : 1), step = lane.channels * V;
 for (int i = lane.pixel; i < count; i += lane.pixels) {
-  for (int c = lane.channel * (ACROSS ? V : 1); c < tile.channels; c += lane.channels * V) {
-    int tap = atomic_load_explicit(&heads[chains[i]], memory_order_relaxed), at = offsets[tap];
-    mv::Pack<V> sum = mv::filled<V>(0.0f);
-    while (tap != END) {
-      int taps[READS];
-      mv::Pack<V> given[READS];
+  auto from = cotangent + long(own) * tile.result.channel;
+  auto to = gradient + long(own) * tile.image.channel;
+  for (int c = own; c < tile.channels; c += step, from += long(step) * tile.result.channel, to += long(step) * tile.image.channel) {
+    int tap = atomic_load_explicit(&heads[chains[i]], memory_order_relaxed);
+    do {
+      const int at = offsets[tap];
+      mv::Pack<V> sum = mv::filled<V>(0.0f);
+      bool more = true;
+      do {
+        mv::Pack<V> given[READS];
+        float weight[READS];
 #pragma unroll
-      for (int r = 0; r < READS; ++r) {
-        taps[r] = tap;
-        if (tap == END) continue;
-        given[r] = mv::load_every<V>(cotangent + c * tile.result.channel, places[uint(tap) / TAPS], APART * tile.result.channel);
-        tap = links[tap];
-      }
-#pragma unroll
-      for (int r = 0; r < READS; ++r) {
-        if (taps[r] == END) break;
-        if (offsets[taps[r]] != at) {
-          mv::atomic_add_every(gradient, at + c * tile.image.channel, APART * tile.image.channel, sum);
-          at = offsets[taps[r]];
-          sum = mv::filled<V>(0.0f);
+        for (int r = 0; r < READS; ++r) {
+          const bool wanted = r == 0 || more;
+          given[r] = wanted ? mv::load_every<V>(from, places[uint(tap) / TAPS], APART * tile.result.channel) : mv::filled<V>(0.0f);
+          weight[r] = wanted ? weights[tap] : 0.0f;
+          if (wanted) tap = links[tap];
+          more = wanted && tap != END && offsets[tap] == at;
         }
-        mv::accumulate(sum, weights[taps[r]], given[r]);
-      }
-    }
-    mv::atomic_add_every(gradient, at + c * tile.image.channel, APART * tile.image.channel, sum);
+        // The last comes first, so that no read waits for the sum of another.
+#pragma unroll
+        for (int r = READS - 1; r >= 0; --r) mv::accumulate(sum, weight[r], given[r]);
+      } while (more);
+      mv::atomic_add_every(to, at, APART * tile.image.channel, sum);
+    } while (tap != END);
   }
 }

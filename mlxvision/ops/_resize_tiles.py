@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from .._runtime import Kernel, Launch, ceil_div, vector_width
+from .._runtime import Kernel, Launch, backend_name, ceil_div, vector_width
 from ._resize_filters import Axis
 from ._sizes import ceil2, evenly, floor2
 
@@ -124,7 +124,7 @@ def _packs(channels: int, dtype: mx.Dtype) -> _Packs:
     dtype = mx.float32 if dtype == mx.float32 else mx.float16  # 16 bytes would be too many sums
     unit, run = vector_width(32, mx.float32), vector_width(32, dtype)
     # A CPU's lone thread can let its packs overlap, so they need not divide the channels.
-    overlaps = unit == 32 and channels > 3
+    overlaps = backend_name() == "CPU" and channels > 3
     width = min(floor2(channels) if overlaps else vector_width(channels, dtype), run)
     return _Packs(unit, run, width, 1 if width > 16 else 2 if width > 4 else 4)
 
@@ -134,6 +134,8 @@ def _slab(channels: int, taps: int, results: int, packs: _Packs) -> int:
     room = _STAGE * packs.unit // 4
     if channels % packs.run and channels * taps <= room:
         return channels  # only a row without gaps can be cut into whole packs
+    if backend_name() == "CPU":  # which reads ahead only along long runs
+        return max(floor2(room // taps), 4 * packs.unit)
     return max(min(floor2(room // (taps * results)), _SLAB * packs.run), 4 * packs.unit)
 
 

@@ -204,9 +204,11 @@ def _plan_slopes(
     sampler: Sampler, shape: Shape, positions: Shape, factors: Shape | None = None
 ) -> Launch:
     work = sampler.work(sampler, shape, positions)
-    # A thread takes 8 channels in any dtype, for two turns or more, to outweigh its shuffles.
+    # A thread takes 8 channels in any dtype, and 4 of them read a cache line. With channels to
+    # spare, each takes two turns or more, to outweigh its shuffles.
     width = vector_width(work.channels, mx.float16)
-    lanes = min(floor2(work.channels // (2 * width)), 8)
+    packs = work.channels // width
+    lanes = floor2(min(max(packs // 2, 4), packs, 8))
     shares = _shares(_READING, sampler, work, width, lanes)
     x, y = shares["threads"]
     shares["threads"] = (x, 1) if shares["ACROSS"] else (x, y + -y % (32 // x))
