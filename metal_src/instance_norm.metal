@@ -9,6 +9,7 @@
 // @template T, V
 // @int      channels_first, slab
 // @float    eps
+#include "reversed.h"
 #include "instance_norm.h"
 
 threadgroup float sums[4 * mv::GROUP_PACKS * V];

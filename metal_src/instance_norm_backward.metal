@@ -11,6 +11,7 @@
 // @output   totals                (N, 3·C) float32: each image's gradients of weight, bias and slopes
 // @template T, V
 // @int      channels_first, slab
+#include "reversed.h"
 #include "instance_norm.h"
 
 threadgroup float sums[3 * mv::GROUP_PACKS * V];

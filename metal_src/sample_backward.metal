@@ -11,6 +11,7 @@
 // @template V, KIND, DIMS, SIDE, CHANNELS_FIRST, ACROSS
 // @template APART      channels from one of a thread's V to the next: 1, or the threads of a pixel
 // @int      weighted, tile_rows, tile_columns
+#include "reversed.h"
 #include "sampling.h"
 
 constexpr int TAPS = SIDE * SIDE * (DIMS == 3 ? SIDE : 1), END = -1;
@@ -24,8 +25,10 @@ threadgroup atomic_int heads[mv::sampling::HASHES];  // the first tap of each ch
 threadgroup short chains[mv::sampling::HASHES];      // the chains that have any
 threadgroup atomic_int chain_count[1];
 
+// The first pass over the gradient was the one that cleared it.
+const uint3 group = mv::reversed(threadgroup_position_in_grid, threadgroups_per_grid);
 const auto tile = mv::sampling::tile<KIND, DIMS, SIDE, CHANNELS_FIRST, false>(
-    sizes, positions_shape, settings, threadgroup_position_in_grid, threadgroups_per_grid, tile_rows, tile_columns);
+    sizes, positions_shape, settings, group, threadgroups_per_grid, tile_rows, tile_columns);
 const mv::Lanes lane = mv::lanes<ACROSS>(thread_position_in_threadgroup, threads_per_threadgroup);
 const int threads = lane.channels * lane.pixels;
 cotangent += tile.result_base;

@@ -46,12 +46,6 @@ METAL_FUNC Share share(Shape shape, int channels_first, int slab, uint3 group, u
   return s;
 }
 
-// The second pass starts where the first one ended, on the elements that are still in the cache.
-METAL_FUNC uint3 reversed(uint3 group, uint3 groups) {
-  const uint3 opposite = {groups.x - 1 - group.x, groups.y - 1 - group.y, 0};
-  return opposite;
-}
-
 METAL_FUNC int last_steps(Share s, int slot, int steps) {
   return s.slots.offset(slot) + (ceil_div(s.span.length, steps * s.span.step) - 1) * (steps * s.span.step);
 }
