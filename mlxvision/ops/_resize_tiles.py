@@ -159,7 +159,9 @@ def _rows_first(rows: Axis, columns: Axis, slab: int, packs: _Packs) -> _Tile:
 def _columns_first(rows: Axis, columns: Axis, slab: int, packs: _Packs, one_row: bool) -> _Tile:
     """The stage holds columns of results, and the rows that are their taps."""
     stage = _STAGE * packs.unit
-    reach = min(max(3 * rows.taps, _TAP_ROWS), rows.length)
+    # A tall tile filters fewer rows twice. A GPU's small stage would leave it too narrow.
+    footprints = 6 if backend_name() == "CPU" else 3
+    reach = min(max(footprints * rows.taps, _TAP_ROWS), rows.length)
     # A power of two keeps packs aligned, and shares out evenly among threads.
     width = floor2(min(max(stage // (reach * slab), 1), _most_columns(columns, packs)))
     width = min(width, columns.results)
