@@ -44,12 +44,9 @@ def custom_op(
                 raise NotImplementedError(f"{name}: this reverse-mode derivative is not provided")
             arrays = _listed(primals)
             with mx.stream(stream):
-                gradients = [*vjp(arrays, cotangents, outputs)]
-                for i, gradient in enumerate(gradients):
-                    if gradient is None:  # MLX would drop it, and shift the gradients after it
-                        gradients[i] = mx.zeros_like(arrays[i])
-            assert len(gradients) == len(arrays)
-            return gradients
+                pairs = zip(arrays, vjp(arrays, cotangents, outputs), strict=True)
+                # MLX would drop a None, and shift the gradients after it.
+                return [mx.zeros_like(x) if grad is None else grad for x, grad in pairs]
 
         @function.jvp
         def _(primals: Any, tangents: Any) -> Tree:

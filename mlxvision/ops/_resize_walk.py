@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._runtime import Kernel, Launch, backend_name, ceil_div, vector_width
+from .._runtime import MAX_THREADS, Kernel, Launch, backend_name, ceil_div, vector_width
 from ._resize_filters import Axis, Kind, unchanged
 from ._sizes import evenly, floor2
 
@@ -13,7 +13,6 @@ _WALK = Kernel("resize_walk")
 _TAPS = {Kind.NEAREST: 1, Kind.LINEAR: 2, Kind.CUBIC: 4}
 # A thread reads all the taps of its results by itself, which takes too long beyond these.
 _MOST_TAPS, _MOST_IN_ALL = 17, 300
-_THREADS = 256
 # Packs of channels side by side. A group's other threads take columns, which share their taps.
 _SLAB = 32
 # The most rows in a walk, and the weights of a tile's columns: 14 KB with their spans.
@@ -54,8 +53,9 @@ def plan_walk(
         together = 1
 
     x = evenly(channels // width, _SLAB)
-    y = min(floor2(min(_THREADS // x, _COLUMN_WEIGHTS // (batches * reads) - 1)), columns.results)
-    z = min(_THREADS // (x * y), ceil_div(images, together), 64)
+    listed = _COLUMN_WEIGHTS // (batches * reads) - 1  # columns, beside the slice
+    y = min(floor2(min(MAX_THREADS // x, listed)), columns.results)
+    z = min(MAX_THREADS // (x * y), ceil_div(images, together), 64)
     slabs, column_tiles = ceil_div(channels, x * width), ceil_div(columns.results, y)
     bands = ceil_div(images, z * together) * slices.results * column_tiles * slabs
     enough, fewest = _ENOUGH_THREADS[taps][transposed], _FEWEST_ROWS[transposed]

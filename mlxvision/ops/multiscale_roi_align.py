@@ -11,7 +11,6 @@ import numpy as np
 
 from .._runtime import Kernel, Launch, checked, planned
 from ._arguments import (
-    FLOAT_DTYPES,
     ArrayLike,
     as_features,
     image_shape,
@@ -130,14 +129,8 @@ def _as_pyramid(features: Any, channels_first: bool) -> tuple[Sequence[mx.array]
     """The maps and their heights."""
     if not isinstance(features, (list, tuple)):
         raise TypeError(f"{_OP}: features must be a list of maps, got {type(features).__name__}")
-    maps = [*map(_as_map, itertools.count(), features)]
+    maps = [as_features(_OP, f"features[{i}]", x) for i, x in enumerate(features)]
     return maps, _heights(channels_first, *[(x.shape, x.dtype) for x in maps])
-
-
-def _as_map(index: int, value: Any) -> mx.array:
-    if type(value) is mx.array and value.dtype in FLOAT_DTYPES:  # saves spelling out its name
-        return value
-    return as_features(_OP, f"features[{index}]", value)
 
 
 @functools.lru_cache(maxsize=256)

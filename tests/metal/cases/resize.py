@@ -47,6 +47,7 @@ def case_resize_slabs(rng, dtype):
 
 def case_resize_whole_rows(rng, dtype):
     yield from both_ways(rng, dtype, (1, 24, 40, 21), size=(50, 72), mode="area")
+    yield from both_ways(rng, dtype, (1, 4, 5, 21), size=(50, 72), mode="bicubic")  # the gradient
     yield from both_ways(rng, dtype, (1, 70, 301, 3), size=(9, 43), mode="lanczos", antialias=True)
     yield from both_ways(rng, dtype, (1, 13, 9, 67), size=(1, 1), mode="area")
 
