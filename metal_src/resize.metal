@@ -9,6 +9,7 @@
 // @template RUN                    elements in a pack, for `down`
 // @template ROWS_FIRST             `down` comes before `across`
 // @template WHOLE                  a tile has every channel
+// @template ALONE                  the group is a CPU's lone thread
 // @template STAGE, SPANS, WEIGHTS  the sizes of threadgroup arrays
 // @int      N, H, W, C, OH, OW, transposed
 // @int      tile_images            more than 1 only if a tile has every row
@@ -19,7 +20,7 @@
 // @int      row_kind, column_kind
 // @float    row_step, row_residue, row_shift, row_radius
 // @float    column_step, column_residue, column_shift, column_radius
-#include "resize_tile.h"
+#include "resize_alone.h"
 
 namespace rs = mv::resize;
 threadgroup rs::Stage<STAGE> stages[1];
@@ -56,23 +57,31 @@ const rs::Taps column_taps = {spans + rows, weights + rows * row_room, columns, 
 const rs::Strides from = {H * W * C, W * C, C}, to = {OH * OW * C, OW * C, C};
 const auto source = input + (long(image) * from.image + (min(y0, H - 1) * from.row + min(x0, W - 1) * C + channel));
 const auto target = out + (long(image) * to.image + (top * to.row + left * C + channel));
-const rs::Lane down_y = {yz & ((1 << down_shift) - 1), plane > 1 ? 1 << down_shift : 1};
-const rs::Lane down_z = {yz >> down_shift, plane > 1 ? plane >> down_shift : 1};
-// `down` takes packs where they are aligned, or where a lone thread can overlap them. An aligned row
-// of the input grows to whole packs at both ends.
-const bool aligned = (!WHOLE ? C : ROWS_FIRST ? W * C : (OW * C) | (tile_columns * C)) % RUN == 0;
+const rs::Lane down_y = {yz & ((1 << down_shift) - 1), 1 << down_shift};
+const rs::Lane down_z = {yz >> down_shift, plane >> down_shift};
+// `down` takes packs where they are aligned. An aligned row of the input grows to whole packs at both ends.
+const bool aligned = !ALONE && (!WHOLE ? C : ROWS_FIRST ? W * C : (OW * C) | (tile_columns * C)) % RUN == 0;
 const int skew = ROWS_FIRST && WHOLE && aligned && width ? x0 * C % RUN : 0;
 const int pitch = !ROWS_FIRST ? columns * channels : aligned ? mv::ceil_div(skew + width * channels, RUN) * RUN : width * channels;
-const bool packed = aligned || (lanes == 1 && (WHOLE ? pitch : channels) >= RUN);
+const rs::Strides held = {(ROWS_FIRST ? rows : height) * pitch, pitch, channels};
+constexpr int BETWEEN = PILLOW ? rs::BETWEEN_PASSES : rs::UNROUNDED;
 
-if (ROWS_FIRST) {
-  const rs::Strides held = {rows * pitch, pitch, channels};
-  const bool together = overlapping && lanes > 1;  // a CPU's cache makes the repeated reads cheap
-  if (together && packed) {
+if (ALONE && ROWS_FIRST) {
+  rs::down_alone<float, RUN, rs::UNROUNDED, WHOLE>(source, from, stage, held, row_taps, images, pitch, channels);
+  rs::across_alone<T, V, ROUNDING>(staged, held, target, to, column_taps, images * rows, channels);
+} else if (ALONE) {
+  if (PILLOW && V <= 4 && V == C) {
+    rs::across_strips<V <= 4 ? V : 1, BETWEEN>(source, from.row, stage, pitch, column_taps, images * height);
+  } else {
+    rs::across_alone<float, V, BETWEEN>(source, from, stage, held, column_taps, images * height, channels);
+  }
+  rs::down_alone<T, RUN, ROUNDING, WHOLE>(staged, held, target, to, row_taps, images, pitch, channels);
+} else if (ROWS_FIRST) {
+  if (overlapping && aligned) {
     rs::down_together<RUN, WHOLE>(source - skew, from, stage, held, row_taps, images, pitch, channels, all);
-  } else if (together) {
+  } else if (overlapping) {
     rs::down_together<1, WHOLE>(source, from, stage, held, row_taps, images, pitch, channels, all);
-  } else if (packed) {
+  } else if (aligned) {
     rs::down<float, RUN, rs::UNROUNDED, WHOLE>(source - skew, from, stage, held, row_taps, images, pitch, channels, x, down_y, down_z);
   } else {
     rs::down<float, 1, rs::UNROUNDED, WHOLE>(source, from, stage, held, row_taps, images, pitch, channels, x, down_y, down_z);
@@ -80,16 +89,9 @@ if (ROWS_FIRST) {
   threadgroup_barrier(mem_flags::mem_threadgroup);
   rs::across<T, V, ROUNDING>(staged + skew, held, target, to, column_taps, images * rows, channels, x, y, z);
 } else {
-  constexpr int BETWEEN = PILLOW ? rs::BETWEEN_PASSES : rs::UNROUNDED;
-  const rs::Strides held = {height * pitch, pitch, channels};
-  constexpr bool ON_CPU = RUN > 8;  // and a GPU kernel must not have the large arrays of `across_strips`
-  if (PILLOW && ON_CPU && V <= 4 && V == C) {
-    rs::across_strips<V <= 4 ? V : 1, BETWEEN>(source, from.row, stage, pitch, column_taps, images * height);
-  } else {
-    rs::across<float, V, BETWEEN>(source, from, stage, held, column_taps, images * height, channels, x, y, z);
-  }
+  rs::across<float, V, BETWEEN>(source, from, stage, held, column_taps, images * height, channels, x, y, z);
   threadgroup_barrier(mem_flags::mem_threadgroup);
-  if (packed) {
+  if (aligned) {
     rs::down<T, RUN, ROUNDING, WHOLE>(staged, held, target, to, row_taps, images, pitch, channels, x, down_y, down_z);
   } else {
     rs::down<T, 1, ROUNDING, WHOLE>(staged, held, target, to, row_taps, images, pitch, channels, x, down_y, down_z);

@@ -56,8 +56,7 @@ for (long job = threadgroup_position_in_grid.x; job < long(outer) * results * st
     const float divisor = kind >= rs::AREA && !transposed ? partial[V][lane] : 1.0f;
     for (int v = 0; v < mine && y == 0; ++v) {
       const float value = dividing ? float(source[i + v * xs]) : partial[v][lane];
-      const mv::Pack<1> result = rs::rounded<ROUNDING>(mv::filled<1>(value / divisor));
-      out[line * inner + start + i + v * xs] = T(result.item[0]);
+      out[line * inner + start + i + v * xs] = T(rs::rounded<ROUNDING>(value / divisor));
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
   }

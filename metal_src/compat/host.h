@@ -56,11 +56,12 @@ struct bfloat {
   METAL_FUNC operator float() const { return as_type<float>(uint(bits) << 16); }
 };
 
-// As in Metal, both arguments have one type, and a number wins over NaN.
+// As in Metal, both arguments have one type, and a number wins over NaN. With a constant b, each
+// is one instruction.
 template <typename T>
-METAL_FUNC T min(T a, T b) { return (b < a) | (a != a) ? b : a; }
+METAL_FUNC T min(T a, T b) { return (a < b) | (b != b) ? a : b; }
 template <typename T>
-METAL_FUNC T max(T a, T b) { return (b > a) | (a != a) ? b : a; }
+METAL_FUNC T max(T a, T b) { return (a > b) | (b != b) ? a : b; }
 template <typename T>
 METAL_FUNC T clamp(T x, T low, T high) { return min(max(x, low), high); }
 

@@ -5,8 +5,6 @@
 namespace mv {
 namespace resize {
 
-constant constexpr int MOST_TAPS = 128;  // as in ops/_resize_tiles.py
-
 template <int SIZE>
 struct alignas(16) Stage {
   float item[SIZE];
@@ -27,9 +25,9 @@ struct Strides {
 // The packs of V elements that a thread filters together: they share their taps, and their loads overlap.
 template <int V>
 struct Bundle {
-  enum { SIZE = V > 16 ? 1 : V > 4 ? 2 : 4 };  // as in ops/_resize_tiles.py
-  int from_hop, to_hop;                        // from one pack to the next
-  int step, end;                               // pack p exists if p·step < end
+  enum { SIZE = V > 4 ? 2 : 4 };  // as in ops/_resize_tiles.py
+  int from_hop, to_hop;           // from one pack to the next
+  int step, end;                  // pack p exists if p·step < end
 
   // Sums `count` taps that lie `stride` apart.
   template <typename T, int ROUNDING, typename From, typename To>
@@ -41,16 +39,9 @@ struct Bundle {
     for (int k = 0; k < count; ++k) {
       const float weight = weights[k];
       const From tap = source + (from + k * stride);
-      if (V <= 8) {
-        Pack<V> packs[SIZE];
-        for (int p = 0; p < SIZE; ++p) packs[p] = load<V>(tap, p * step < end ? p * from_hop : 0);
-        for (int p = 0; p < SIZE; ++p) accumulate(sums[p], weight, packs[p]);
-      } else {  // a CPU's compiler would copy its wide packs through memory
-        for (int p = 0; p < SIZE; ++p) {
-          const From pack = tap + (p * step < end ? p * from_hop : 0);
-          for (int v = 0; v < V; ++v) sums[p].item[v] = fma(weight, float(pack[v]), sums[p].item[v]);
-        }
-      }
+      Pack<V> packs[SIZE];
+      for (int p = 0; p < SIZE; ++p) packs[p] = load<V>(tap, p * step < end ? p * from_hop : 0);
+      for (int p = 0; p < SIZE; ++p) accumulate(sums[p], weight, packs[p]);
     }
     for (int p = 0; p < SIZE; ++p) {
       if (p == 0 || p * step < end) store<T>(target, to + p * to_hop, rounded<ROUNDING>(sums[p]));
@@ -59,7 +50,6 @@ struct Bundle {
 };
 
 // Filters along the columns of `lines` rows. A bundle is V channels of one column, in several rows.
-// Where V does not divide `channels`, the last pack overlaps the one before: that is for a lone thread.
 template <typename T, int V, int ROUNDING, typename From, typename To>
 METAL_FUNC void across(From source, Strides from, To target, Strides to, Taps taps, int lines, int channels,
                        Lane x, Lane y, Lane z) {
@@ -73,42 +63,8 @@ METAL_FUNC void across(From source, Strides from, To target, Strides to, Taps ta
       const int read = line * from.row + (first - taps.origin) * from.column, write = line * to.row + column * to.column;
 #pragma unroll 1
       for (int c = x.index * V; c < channels; c += x.count * V) {
-        const int channel = min(c, channels - V);
-        bundle.template sum<T, ROUNDING>(source, read + channel, from.column, taps.weights + column * taps.room,
-                                         count, target, write + channel);
-      }
-    }
-  }
-}
-
-// `across` for a lone thread and pixels of V ≤ 4 channels, which would not fill a CPU's vectors.
-// It turns strips of LINES rows on their side, so that a pack has one column of them all.
-template <int V, int ROUNDING, typename From>
-METAL_FUNC void across_strips(From source, int from_row, threadgroup float* target, int to_row, Taps taps, int lines) {
-  constexpr int SLOT = V == 3 ? 4 : V, LINES = 64 / SLOT, WIDTH = 2 * MOST_TAPS;
-  float row[WIDTH * V + 1] = {}, turned[WIDTH][LINES * SLOT] = {};
-  for (int top = 0; top < lines; top += LINES) {
-    const int height = min(LINES, lines - top);
-    for (int column = 0; column < taps.count;) {
-      const int first = taps.spans[column].first, width = min(WIDTH, taps.spans[taps.count - 1].end - first);
-      for (int line = 0; line < height; ++line) {
-        const From pixels = source + ((top + line) * from_row + (first - taps.origin) * V);
-        for (int i = 0; i < width * V; ++i) row[i] = float(pixels[i]);
-        for (int x = 0; x < width; ++x) {
-          for (int v = 0; v < SLOT; ++v) turned[x][line * SLOT + v] = row[x * V + v];
-        }
-      }
-      for (; column < taps.count && taps.spans[column].end <= first + width; ++column) {
-        const Span span = taps.spans[column];
-        Pack<LINES * SLOT> sums = filled<LINES * SLOT>(0.0f);
-        for (int k = 0; k < span.end - span.first; ++k) {
-          const float weight = taps.weights[column * taps.room + k];
-          for (int i = 0; i < LINES * SLOT; ++i) sums.item[i] = fma(weight, turned[span.first - first + k][i], sums.item[i]);
-        }
-        sums = rounded<ROUNDING>(sums);
-        for (int line = 0; line < height; ++line) {
-          for (int v = 0; v < V; ++v) target[(top + line) * to_row + column * V + v] = sums.item[line * SLOT + v];
-        }
+        bundle.template sum<T, ROUNDING>(source, read + c, from.column, taps.weights + column * taps.room,
+                                         count, target, write + c);
       }
     }
   }
@@ -116,7 +72,7 @@ METAL_FUNC void across_strips(From source, int from_row, threadgroup float* targ
 
 // Filters along the rows of `images` images. A row has `length` elements, in pixels of `channels`.
 // If the pixels are WHOLE it has no gaps, and is cut into runs of one pack a thread instead.
-// A bundle is one pack of several pixels or runs. Packs overlap as in `across`.
+// A bundle is one pack of several pixels or runs.
 template <typename T, int V, int ROUNDING, bool WHOLE, typename From, typename To>
 METAL_FUNC void down(From source, Strides from, To target, Strides to, Taps taps, int images, int length,
                      int channels, Lane x, Lane y, Lane z) {
@@ -132,11 +88,10 @@ METAL_FUNC void down(From source, Strides from, To target, Strides to, Taps taps
     for (int column = y.index; column * run + (WHOLE ? x.index * V : 0) < length; column += SIZE * y.count) {
 #pragma unroll 1
       for (int c = x.index * V; WHOLE || c < run; c += x.count * V) {
-        const int left = length - column * run, start = min(c, (WHOLE ? left : run) - V);
-        const Bundle<V> bundle = {y.count * from.column, y.count * to.column, y.count * run, left - c};
-        bundle.template sum<T, ROUNDING>(source, read + column * from.column + start, from.row,
+        const Bundle<V> bundle = {y.count * from.column, y.count * to.column, y.count * run, length - column * run - c};
+        bundle.template sum<T, ROUNDING>(source, read + column * from.column + c, from.row,
                                          taps.weights + row * taps.room, count,
-                                         target, write + column * to.column + start);
+                                         target, write + column * to.column + c);
         if (WHOLE) break;
       }
     }
@@ -155,7 +110,7 @@ METAL_FUNC void down_together(From source, Strides from, threadgroup float* targ
   for (int item = lane.index; item < images * bands * packs; item += lane.count) {
     const int line = int(uint(item) / uint(packs)), pack = item - line * packs;
     const int image = images > 1 ? int(uint(line) / uint(bands)) : 0, top = (line - image * bands) * ROWS;
-    const int column = WHOLE ? 0 : int(uint(pack) / uint(per_run)), c = min((pack - column * per_run) * V, run - V);
+    const int column = WHOLE ? 0 : int(uint(pack) / uint(per_run)), c = (pack - column * per_run) * V;
     Span spans[ROWS];
     Pack<V> sums[ROWS];
 #pragma unroll

@@ -86,6 +86,7 @@ def plan_tiles(
         RUN=packs.run,
         ROWS_FIRST=rows_first,
         WHOLE=slabs == 1,
+        ALONE=backend_name() == "CPU",
         STAGE=_STAGE * packs.unit,
         SPANS=(_ROWS + _COLUMNS) * packs.unit,
         WEIGHTS=(_ROW_WEIGHTS + _COLUMN_WEIGHTS) * packs.unit,
@@ -111,7 +112,7 @@ def _packs(channels: int, dtype: mx.Dtype) -> _Packs:
     # A CPU's lone thread can let its packs overlap, so they need not divide the channels.
     overlaps = backend_name() == "CPU" and channels > 3
     width = min(floor2(channels) if overlaps else vector_width(channels, dtype), run)
-    return _Packs(unit, run, width, 1 if width > 16 else 2 if width > 4 else 4)
+    return _Packs(unit, run, width, 2 if width > 4 else 4)
 
 
 def _slab(channels: int, taps: int, results: int, packs: _Packs) -> int:
