@@ -6,8 +6,9 @@ import os
 import platform
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import mlx.core as mx
 
@@ -16,6 +17,8 @@ from .source import Launcher, Shape, Triple, Variant
 from .toolchain import MLX_VERSION
 
 NAME = "CPU"
+
+_R = TypeVar("_R")
 
 _LIBRARY_FLAGS = ("-shared", "-fPIC", "-w")
 _KERNEL_FLAGS = (
@@ -48,6 +51,16 @@ def build(variant: Variant) -> Launcher:
         return outputs
 
     return launch
+
+
+def eagerly(function: Callable[[], _R]) -> _R:
+    """`function()`, with each launch whose inputs are ready run at once, on this thread."""
+    primitive = _primitive()
+    primitive.set_eager(True)
+    try:
+        return function()
+    finally:
+        primitive.set_eager(False)
 
 
 @functools.cache

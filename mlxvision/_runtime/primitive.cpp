@@ -72,12 +72,21 @@ class Pool {
     }
   };
 
+  // A thread that sleeps takes as long to wake as a small job takes, so it first waits awake.
+  template <typename Condition>
+  static void linger(Condition until) {
+    const auto end = Clock::now() + std::chrono::microseconds(100);
+    while (!until() && Clock::now() < end) std::this_thread::yield();
+  }
+
   size_t share(Job& job) {
     std::unique_lock lock(mutex_);
     job_ = &job;
+    ++posts_;
     lock.unlock();
     posted_.notify_all();
     const size_t done = job.work();
+    linger([this] { return helping_ == 0; });
     lock.lock();
     job_ = nullptr;
     left_.wait(lock, [this] { return helping_ == 0; });
@@ -89,11 +98,15 @@ class Pool {
     while (true) {
       posted_.wait(lock, [this] { return job_ && job_->next < job_->count; });
       Job* job = job_;
+      const unsigned served = posts_;
       ++helping_;
       lock.unlock();
       job->work();
       lock.lock();
       if (--helping_ == 0) left_.notify_one();
+      lock.unlock();
+      linger([&] { return posts_ != served; });
+      lock.lock();
     }
   }
 
@@ -101,7 +114,8 @@ class Pool {
   std::condition_variable posted_, left_;
   std::unordered_map<Body, Clock::duration> task_time_;
   Job* job_ = nullptr;
-  int workers_ = 0, helping_ = 0;
+  std::atomic<unsigned> posts_{0}, helping_{0};
+  int workers_ = 0;
 };
 
 Pool& pool = *new Pool;  // never destroyed: its threads outlive static destructors
@@ -136,6 +150,11 @@ class VisionKernel : public mx::Primitive {
       : Primitive(stream), body_(body), groups_(groups), atomic_(atomic) {}
 
   void eval_cpu(const std::vector<mx::array>& inputs, std::vector<mx::array>& outputs) override {
+    mx::cpu::get_command_encoder(stream()).dispatch(prepare(inputs, outputs));
+  }
+
+  // Allocates the outputs, and gives the task that fills them.
+  std::function<void()> prepare(const std::vector<mx::array>& inputs, std::vector<mx::array>& outputs) {
     std::vector<std::pair<const void*, mx::Shape>> sources;
     std::vector<std::pair<char*, size_t>> results;
     std::vector<std::shared_ptr<void>> copies;
@@ -154,29 +173,28 @@ class VisionKernel : public mx::Primitive {
       allocate(output, atomic_);
       results.emplace_back(output.data<char>(), output.nbytes());
     }
-    mx::cpu::get_command_encoder(stream()).dispatch(
-        [sources = std::move(sources), results = std::move(results), copies = std::move(copies),
-         body = body_, groups = groups_, atomic = atomic_]() mutable {
-          std::vector<void*> buffers;
-          for (auto& [data, shape] : sources) {
-            buffers.push_back(const_cast<void*>(data));
-            buffers.push_back(shape.data());
-          }
-          for (auto [data, size] : results) {
-            buffers.push_back(data);
-            if (atomic) clear(data, size);
-          }
-          // Atomic adds are plain adds here, so groups that may collide (along x) share a core.
-          const unsigned together = atomic ? groups.x : 1, across = groups.x / together;
-          const size_t tasks = size_t(across) * groups.y * groups.z;
-          pool.for_each(body, tasks, [&](size_t i) {
-            const unsigned x = i % across, row = i / across, y = row % groups.y, z = row / groups.y;
-            // Cores that start at different groups do not fight over neighbouring cache lines.
-            const unsigned first = i * together / tasks;
-            for (unsigned j = 0; j < together; ++j)
-              body(buffers.data(), {x + (first + j) % together, y, z}, groups);
-          });
-        });
+    return [sources = std::move(sources), results = std::move(results), copies = std::move(copies),
+            body = body_, groups = groups_, atomic = atomic_]() mutable {
+      std::vector<void*> buffers;
+      for (auto& [data, shape] : sources) {
+        buffers.push_back(const_cast<void*>(data));
+        buffers.push_back(shape.data());
+      }
+      for (auto [data, size] : results) {
+        buffers.push_back(data);
+        if (atomic) clear(data, size);
+      }
+      // Atomic adds are plain adds here, so groups that may collide (along x) share a core.
+      const unsigned together = atomic ? groups.x : 1, across = groups.x / together;
+      const size_t tasks = size_t(across) * groups.y * groups.z;
+      pool.for_each(body, tasks, [&](size_t i) {
+        const unsigned x = i % across, row = i / across, y = row % groups.y, z = row / groups.y;
+        // Cores that start at different groups do not fight over neighbouring cache lines.
+        const unsigned first = i * together / tasks;
+        for (unsigned j = 0; j < together; ++j)
+          body(buffers.data(), {x + (first + j) % together, y, z}, groups);
+      });
+    };
   }
 
   void eval_gpu(const std::vector<mx::array>&, std::vector<mx::array>&) override {
@@ -207,6 +225,9 @@ struct Call {
 };
 
 thread_local std::string error;
+thread_local bool eager = false;
+
+bool is_ready(const mx::array& array) { return array.is_available() && array.flags().row_contiguous; }
 
 }  // namespace
 
@@ -219,6 +240,9 @@ int64_t learn_layout(int header, char* object, int object_size) {
   object_header = header;
   return header < offset_in(object) && offset_in(object) < object_size ? int64_t(array_in(object).size()) : -1;
 }
+
+// While set, this thread runs a launch at once if its inputs are ready.
+void set_eager(int value) { eager = value; }
 
 const char* last_error() { return error.c_str(); }
 
@@ -236,7 +260,12 @@ int launch(const Call* call) try {
   }
   const mx::Stream stream = mx::default_stream(mx::Device::cpu);
   const auto kernel = std::make_shared<VisionKernel>(stream, call->body, call->groups, call->atomic);
-  const auto outputs = mx::array::make_arrays(std::move(shapes), dtypes, kernel, inputs);
+  auto outputs = mx::array::make_arrays(std::move(shapes), dtypes, kernel, inputs);
+  if (eager && std::all_of(inputs.begin(), inputs.end(), is_ready)) {
+    kernel->prepare(inputs, outputs)();
+    for (auto& output : outputs) output.set_status(mx::array::Status::available);
+    outputs[0].detach();
+  }
   for (int i = 0; i < call->output_count; ++i) array_in(placeholders[i]).overwrite_descriptor(outputs[i]);
   return 0;
 } catch (const std::exception& caught) {

@@ -1,14 +1,19 @@
 """Non-maximum suppression."""
 
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 
+from .._runtime import awaited, backend_name
 from ._arguments import ArrayLike, as_array, as_float32, choice, integer, number
 from ._suppression import Rule, suppress
 
 # Kernels compare these as they are. Every other dtype converts to float32 exactly.
 _LABEL_DTYPES = (mx.int32, mx.uint32, mx.int64, mx.uint64)
+# Up to this many boxes take a CPU under a millisecond.
+_BRIEF = 2048
 
 
 def nms(
@@ -127,9 +132,14 @@ def _arrays(
 
 def _kept(op: str, arrays: list[mx.array], iou_threshold: float, on_host: bool) -> mx.array:
     rule = Rule(iou_fraction(op, iou_threshold))
+    run = partial(suppress, rule, *arrays, on_host=on_host)
     try:
-        kept, count = suppress(rule, *arrays, on_host=on_host)
-        return kept[: count.item()] if kept.size else kept
+        kept, count = awaited(run) if arrays[1].size <= _BRIEF else run()
+        if not kept.size:
+            return kept
+        # Where memory is shared, a copy spares the caller a second wait, for a lazy slice.
+        end = count.item()
+        return kept[:end] if backend_name() == "CUDA" else mx.array(np.asarray(kept)[:end])
     except ValueError as error:
         if "function transformations" not in str(error):
             raise
