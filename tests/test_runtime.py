@@ -70,6 +70,17 @@ def test_ops_are_lazy():
     assert mx.get_active_memory() - before < 2**20
 
 
+@pytest.mark.parametrize("given", [mx.array, lambda x: mx.array(x) * 1, lambda x: mx.array(x.T).T])
+def test_nms_takes_ready_lazy_and_strided_inputs_and_leaves_later_ops_lazy(given):
+    boxes = given(np.float32([[0, 0, 9, 9], [1, 0, 9, 9], [20, 0, 29, 9]]))
+    scores, graph = mx.array([1.0, 3, 2]), io.StringIO()
+    for _ in range(2):  # the first call evaluates the boxes
+        assert settled()
+        assert mv.nms(boxes, scores, 0.5).tolist() == [1, 2]
+    mx.export_to_dot(graph, mv.nms_padded(mx.array(np.array(boxes)), scores, 0.5, 2)[1])
+    assert "Kernel" in graph.getvalue()
+
+
 def settled():
     """Whether `is_traced` comes to say no, after whatever was traced before."""
     return not all(is_traced() for _ in range(100))

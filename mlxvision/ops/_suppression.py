@@ -52,31 +52,27 @@ class Rule(NamedTuple):
     max_candidates: int = _NO_LIMIT
 
 
-def suppress(rule: Rule, *arrays: mx.array, on_host: bool = False) -> list[mx.array]:
-    """From float32 boxes (..., N, 4), scores (..., N) and perhaps labels (..., N), to the kept
-    indices and their count (...). A constant to autodiff. Only with `max_output`
-    can it be compiled or mapped."""
-    result: list[mx.array] = _op(rule, on_host)(*arrays)
-    return result
-
-
 @planned
-def _op(rule: Rule, on_host: bool) -> Callable[..., Any]:
+def suppression(rule: Rule, on_host: bool = False) -> Callable[..., Any]:
+    """The op from float32 boxes (..., N, 4), scores (..., N) and perhaps labels (..., N), to the
+    kept indices and their count (...). A constant to autodiff. Only with `max_output` can it be
+    compiled or mapped."""
+
     def vmap(arrays: Sequence[mx.array], mapped: Sequence[bool]) -> Any:
-        return suppress(rule, *broadcast_mapped(arrays, mapped))
+        return suppression(rule)(*broadcast_mapped(arrays, mapped))
 
     return custom_op("nms", partial(run, rule, on_host=on_host), vmap=vmap, variables=0)
 
 
 def run(rule: Rule, *arrays: mx.array, on_host: bool = False) -> list[mx.array]:
-    """The launches of `suppress`. `on_host` is for a single set of boxes, and no `max_output`."""
+    """The launches of `suppression`. `on_host` is for one set of boxes, and no `max_output`."""
     boxes, scores, labels = arrays[0], arrays[1], arrays[-1]  # scores stand in for absent labels
     batch = scores.shape[:-1]
     if not scores.size or rule.max_output == 0:
         return [mx.full((*batch, rule.max_output or 0), -1, mx.int32), mx.zeros(batch, mx.int32)]
-    order = rank(scores)
+    rank, tiles = _plan(rule, scores.shape, labels.dtype, len(arrays) == 3)
+    (order,) = rank(scores)
     kept = count = order  # stand-ins: the first tile reads neither
-    tiles = _plan_tiles(rule, scores.shape, labels.dtype, len(arrays) == 3)
     for done, (places, mask_tile, sweep) in enumerate(tiles):
         if rule.max_output is None and done and done % _QUEUED_TILES == 0:
             mx.eval(kept)
@@ -90,16 +86,11 @@ def run(rule: Rule, *arrays: mx.array, on_host: bool = False) -> list[mx.array]:
     return [kept.reshape(*batch, rule.max_output), count.reshape(batch)]
 
 
-def rank(scores: mx.array) -> mx.array:
-    """Non-empty (..., N) scores to int32 (B, N) indices, falling, where B joins the leading axes.
+def _plan_rank(shape: tuple[int, ...]) -> Launch:
+    """From scores (..., N) to int32 (B, N) indices, falling, where B joins the leading axes.
 
     Ties keep their order, and NaN is last.
     """
-    return _plan_rank(scores.shape)(scores)[0]
-
-
-@planned
-def _plan_rank(shape: tuple[int, ...]) -> Launch:
     batch, total = math.prod(shape[:-1]), shape[-1]
     if batch * total * total > _COUNTED_PAIRS:
         return lambda scores: [mx.argsort(-scores.reshape(batch, total), axis=1).view(mx.int32)]
@@ -114,9 +105,10 @@ def _plan_rank(shape: tuple[int, ...]) -> Launch:
 
 
 @planned
-def _plan_tiles(
+def _plan(
     rule: Rule, shape: tuple[int, ...], label_dtype: mx.Dtype, labelled: bool
-) -> list[tuple[range, Launch, Launch]]:
+) -> tuple[Launch, list[tuple[range, Launch, Launch]]]:
+    """The launch that ranks, and each tile's candidates, mask and sweep."""
     batch, total = math.prod(shape[:-1]), min(shape[-1], rule.max_candidates)
     on_cpu, padded = backend_name() == "CPU", rule.max_output is not None
     per_group = _BLOCK if on_cpu else _PER_GROUP
@@ -154,7 +146,7 @@ def _plan_tiles(
             **common,
         )
         tiles.append((range(start, start + size), mask, sweep))
-    return tiles
+    return _plan_rank(shape), tiles
 
 
 def _first_row(strip: int) -> int:

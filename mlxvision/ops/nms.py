@@ -1,14 +1,15 @@
 """Non-maximum suppression."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
 
-from .._runtime import awaited, backend_name
+from .._runtime import awaited, backend_name, checked
 from ._arguments import ArrayLike, as_array, as_float32, choice, integer, number
-from ._suppression import Rule, suppress
+from ._suppression import Rule, suppression
 
 # Kernels compare these as they are. Every other dtype converts to float32 exactly.
 _LABEL_DTYPES = (mx.int32, mx.uint32, mx.int64, mx.uint64)
@@ -37,8 +38,7 @@ def nms(
     >>> nms([[0, 0, 10, 10], [1, 1, 11, 11], [20, 20, 30, 30]], [0.8, 0.9, 0.7], 0.5).tolist()
     [1, 2]
     """
-    on_host = choice("nms", "reduce", reduce, ("auto", "host", "device")) == "host"
-    return _kept("nms", _arrays("nms", boxes, scores), iou_threshold, on_host)
+    return _kept("nms", _whole("nms", iou_threshold, reduce), _arrays("nms", boxes, scores))
 
 
 def batched_nms(
@@ -58,8 +58,8 @@ def batched_nms(
     >>> batched_nms([[0, 0, 10, 10]] * 3, [0.7, 0.9, 0.8], [0, 1, 1], 0.5).tolist()
     [1, 0]
     """
-    arrays = _arrays("batched_nms", boxes, scores, idxs=idxs)
-    return _kept("batched_nms", arrays, iou_threshold, on_host=False)
+    op = "batched_nms"
+    return _kept(op, _whole(op, iou_threshold, "auto"), _arrays(op, boxes, scores, idxs=idxs))
 
 
 def nms_padded(
@@ -90,14 +90,25 @@ def nms_padded(
     >>> indices.tolist(), count.item()
     ([1, 2, -1, -1], 2)
     """
+    op = _padded(iou_threshold, max_output, score_threshold)
+    named = {} if labels is None else {"labels": labels}
+    kept, count = op(*_arrays("nms_padded", boxes, scores, True, **named))
+    return kept, count
+
+
+@checked
+def _whole(op: str, iou_threshold: Any, reduce: str) -> Callable[..., Any]:
+    on_host = choice(op, "reduce", reduce, ("auto", "host", "device")) == "host"
+    return suppression(Rule(iou_fraction(op, iou_threshold)), on_host)
+
+
+@checked
+def _padded(iou_threshold: Any, max_output: Any, score_threshold: Any) -> Callable[..., Any]:
     op = "nms_padded"
-    arrays = _arrays(op, boxes, scores, True, **({} if labels is None else {"labels": labels}))
     max_output = integer(op, "max_output", max_output, minimum=0)
     if score_threshold is not None:
         score_threshold = number(op, "score_threshold", score_threshold)
-    rule = Rule(iou_fraction(op, iou_threshold), max_output, score_threshold)
-    kept, count = suppress(rule, *arrays)
-    return kept, count
+    return suppression(Rule(iou_fraction(op, iou_threshold), max_output, score_threshold))
 
 
 def iou_fraction(op: str, iou_threshold: Any) -> float:
@@ -130,9 +141,9 @@ def _arrays(
     return [corners, *columns.values()]
 
 
-def _kept(op: str, arrays: list[mx.array], iou_threshold: float, on_host: bool) -> mx.array:
-    rule = Rule(iou_fraction(op, iou_threshold))
-    run = partial(suppress, rule, *arrays, on_host=on_host)
+def _kept(op: str, suppress: Callable[..., Any], arrays: list[mx.array]) -> mx.array:
+    run = partial(suppress, *arrays)
+    kept: mx.array
     try:
         kept, count = awaited(run) if arrays[1].size <= _BRIEF else run()
         if not kept.size:
