@@ -4,13 +4,13 @@
 // @input    input    (N, H, W, C), or channels first
 // @input    rois     (K, 5)
 // @output   out      (K, PH, PW, C), or channels first
-// @output   winners  int32, like `out`: each maximum's pixel, y·W + x, or −1
-// @template T, V, CHANNELS_FIRST
+// @output   winners  like `out`: each maximum's pixel, y·W + x, or −1
+// @template T, Winner, V, CHANNELS_FIRST
 // @int      PH, PW, tile_rows, tile_columns, slab
 // @float    scale
 #include "roi_cells.h"
 
-constexpr int READS = 4;  // in flight together
+constexpr int READS = V == 8 && !CHANNELS_FIRST ? 2 : 4;  // in flight together
 threadgroup mv::Range cells[2][mv::TILE_BINS];
 
 const int N = input_shape[0], C = input_shape[CHANNELS_FIRST ? 1 : 3];
@@ -69,14 +69,18 @@ for (int c = lane.channel * V; c < tile.channels.count; c += step, image += long
     }
 
     const float blank = pixels || n == mv::NO_SUCH_IMAGE ? NAN : 0.0f;
-    mv::Pack<V> bits;  // the winners, to be stored as widely as the maxima
+    mv::Items<Winner, V> found;
     for (int v = 0; v < V; ++v) {
       const float most = best.item[v];
       best.item[v] = where[v] >= 0 ? most : blank;
-      bits.item[v] = as_type<float>(where[v]);
+      found.item[v] = Winner(where[v]);
     }
     const int target = pooled.at(bin.row, bin.column, c);
     pooled.store<T>(out + result, target, best);
-    pooled.store<float>((device float*)(winners + result), target, bits);
+    if (CHANNELS_FIRST) {
+      for (int v = 0; v < V; ++v) winners[result + (target + v * pooled.channel)] = found.item[v];
+    } else {
+      mv::store_items(winners + result, target, found);
+    }
   }
 }

@@ -4,7 +4,7 @@
 //
 // @input    cotangent  (K, PH, PW, C), or channels first
 // @input    rois       (K, 5)
-// @input    winners    int32, like `cotangent`: pixels y·W + x, or −1
+// @input    winners    like `cotangent`: pixels y·W + x, or −1
 // @atomic   gradient   (N, H, W, C) float32, or channels first
 // @template V, RUN, CHANNELS_FIRST
 // @int      N, H, W, tile_rows, tile_columns, slab

@@ -54,6 +54,15 @@ def test_the_first_maximum_wins_and_nan_is_skipped(values, maximum, winner):
     assert_close(vjp(op, row(*values), row(1)), expected)
 
 
+@pytest.mark.parametrize("height", [128, 129])  # either side of 2**15 pixels
+def test_the_last_pixel_of_a_large_map_can_win(height):
+    x = mx.arange(height * 256.0).reshape(1, height, 256, 1)
+    pool = partial(mv.roi_pool, boxes=[[0, 0, 255, height - 1]], output_size=1)
+    gradient = mx.grad(lambda x: pool(x).sum())(x).flatten()
+    assert (gradient.argmax().item(), gradient.sum().item()) == (x.size - 1, 1)
+    assert mx.jvp(pool, [x], [x])[1][0].item() == x.size - 1
+
+
 def test_corners_round_half_away_from_zero():
     ramp = row(*range(1, 9))
     boxes = [[0, 0, 0.5, 0], [0, 0, 2.5, 0], [-3, 0, -0.5, 0], [-3, 0, -0.49, 0], [4.5, 0, 0, 0]]

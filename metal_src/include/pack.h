@@ -43,8 +43,27 @@ METAL_FUNC void atomic_add_every(P p, int at, int step, Pack<V> pack) {
   for (int v = 0; v < V; ++v) atomic_add(p, v * step, pack.item[v]);
 }
 
-// V neighbouring elements, which must start a multiple of V elements into their array.
-// From any other place, use load_every and store_every with a step of 1.
+// V neighbouring elements in their own type, which must start a multiple of V elements into their array.
+template <typename T, int V>
+struct Items {
+  T item[V];
+};
+
+template <typename T, int V, typename P>
+METAL_FUNC Items<T, V> load_items(P p, int at) {
+  p += at;
+  Items<T, V> items;
+  for (int v = 0; v < V; ++v) items.item[v] = p[v];
+  return items;
+}
+
+template <typename T, int V, typename P>
+METAL_FUNC void store_items(P p, int at, Items<T, V> items) {
+  p += at;
+  for (int v = 0; v < V; ++v) p[v] = items.item[v];
+}
+
+// The same as a pack. From any other place, use load_every and store_every with a step of 1.
 template <int V, typename P>
 METAL_FUNC Pack<V> load(P p, int at) {
   return load_every<V>(p, at, 1);

@@ -18,6 +18,7 @@ TYPE_NAMES = {
     mx.bfloat16: "bfloat",
     mx.bool_: "bool",
     mx.uint8: "uchar",
+    mx.int16: "short",
     mx.int32: "int",
     mx.uint32: "uint",
     mx.int64: "long",

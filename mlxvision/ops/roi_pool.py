@@ -35,11 +35,13 @@ _SEARCH = Kernel("roi_pool")
 _SCATTER = Kernel("roi_pool_backward")
 _PATCHES = Kernel("roi_pool_patches")
 
+_SHORT_PIXELS = 2**15  # whose numbers fit in 16 bits
 # Bins whose atomic adds a GPU thread may merge. A CPU adds faster than it could compare them.
 _RUN = 4
-# The sums of a patch take 16 KB of threadgroup memory. Chunks of RoIs even out crowded patches.
-_PATCH_ROWS, _PATCH_COLUMNS, _PATCH_LANES, _PATCH_CHUNK = 4, 8, 128, 128
-# Patches read each bin about twice, which pays once they merge this many atomic adds into one.
+# The sums of a patch take 8 KB of threadgroup memory. Chunks of RoIs even out crowded patches.
+_PATCH_ROWS, _PATCH_COLUMNS, _PATCH_CHANNELS, _PATCH_CHUNK = 4, 4, 128, 128
+_PATCH_WIDEST = 512  # as in the kernel
+# Patches read a bin several times, which pays once they merge this many atomic adds into one.
 _PATCH_BINS_PER_PIXEL = 2
 
 
@@ -92,8 +94,8 @@ def _op(bins: Bins, scale: float) -> Callable[..., mx.array]:
     ) -> mx.array:
         if not shape[0] or not rois.size:
             return mx.zeros(shape, cotangent.dtype)
-        (gradient,) = _plan_scatter(bins, scale, shape, rois.shape[0])(cotangent, rois, winners)
-        return gradient.astype(cotangent.dtype)
+        plan = _plan_scatter(bins, scale, shape, cotangent.dtype, rois.shape[0])
+        return plan(cotangent, rois, winners)[0].astype(cotangent.dtype)
 
     select = linear_op(bins.op, partial(_take, bins), scatter, primal=_maxima, merge=_merge)
     find = custom_op(bins.op, search, variables=0)
@@ -112,48 +114,56 @@ def _take(
     channels = mx.arange(bins.image(tangent.shape)[3])
     if bins.channels_first:
         tangent, channels = mx.moveaxis(tangent, 1, 3), channels[:, None, None]
-    won = winners >= 0
+    won, pixels = winners >= 0, mx.maximum(winners, 0).astype(mx.int32)
     images = mx.where(won, rois[:, 0, None, None, None], 0).astype(mx.int32)
-    return mx.where(won, mx.flatten(tangent, 1, 2)[images, mx.maximum(winners, 0), channels], 0)
+    return mx.where(won, mx.flatten(tangent, 1, 2)[images, pixels, channels], 0)
 
 
 def _merge(batch_size: int, rois: mx.array, *found: mx.array) -> list[mx.array]:
     return [*merge_rois(batch_size, rois), *map(merge_batch, found)]
 
 
+def _winner_dtype(pixels: int) -> mx.Dtype:
+    """Winners are kept until the backward pass, and both passes wait for their bytes."""
+    return mx.int16 if pixels <= _SHORT_PIXELS else mx.int32
+
+
 @planned
 def _plan_search(bins: Bins, scale: float, shape: Shape, dtype: mx.Dtype, count: int) -> Launch:
-    n, _, _, channels = bins.image(shape)
-    pooled = bins.result(count, channels)
+    n, height, width, channels = bins.image(shape)
+    pooled, winner = bins.result(count, channels), _winner_dtype(height * width)
     if not n or not count:
         return lambda _, rois: [
             without_images(rois, math.nan, pooled, dtype),
-            mx.full(pooled, -1, mx.int32),
+            mx.full(pooled, -1, winner),
         ]
     tiles = gather_tiles(bins, count, channels, dtype, sums=False)
-    outputs = [(pooled, dtype), (pooled, mx.int32)]
-    return _SEARCH.plan(outputs=outputs, T=dtype, scale=scale, **tiles)
+    outputs = [(pooled, dtype), (pooled, winner)]
+    return _SEARCH.plan(outputs=outputs, T=dtype, Winner=winner, scale=scale, **tiles)
 
 
 @planned
-def _plan_scatter(bins: Bins, scale: float, shape: Shape, count: int) -> Launch:
+def _plan_scatter(bins: Bins, scale: float, shape: Shape, dtype: mx.Dtype, count: int) -> Launch:
     n, height, width, channels = bins.image(shape)
     outputs, pixels = [(shape, mx.float32)], n * height * width
     patches = n * ceil_div(height, _PATCH_ROWS) * ceil_div(width, _PATCH_COLUMNS)
     overlap = count * math.prod(bins.size) >= _PATCH_BINS_PER_PIXEL * pixels
-    if not (
-        overlap and suits_patches(bins, pixels, channels) and width <= 1024 and patches < 2**16
-    ):
+    fits = width <= _PATCH_WIDEST and patches < 2**16
+    if not (overlap and fits and suits_patches(bins, pixels, channels)):
         run = 1 if backend_name() == "CPU" else _RUN
         tiles = scatter_tiles(bins, count, channels, run=run)
         return _SCATTER.plan(outputs=outputs, N=n, H=height, W=width, RUN=run, **tiles)
+    vector = math.gcd(channels, 2)  # wider packs leave a GPU too few threads
     return _PATCHES.plan(
         outputs=outputs,
-        groups=(ceil_div(count, _PATCH_CHUNK), patches, ceil_div(channels, _PATCH_LANES)),
-        threads=(_PATCH_LANES,),
+        groups=(ceil_div(count, _PATCH_CHUNK), patches, ceil_div(channels, _PATCH_CHANNELS)),
+        threads=(_PATCH_CHANNELS // vector,),
+        T=dtype,
+        Winner=_winner_dtype(height * width),
+        V=vector,
         ROWS=_PATCH_ROWS,
         COLUMNS=_PATCH_COLUMNS,
-        LANES=_PATCH_LANES,
+        LANES=_PATCH_CHANNELS // vector,
         CHUNK=_PATCH_CHUNK,
         H=height,
         W=width,

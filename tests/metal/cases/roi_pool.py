@@ -1,3 +1,5 @@
+from unittest import mock
+
 import mlx.core as mx
 
 from ...helpers import normal
@@ -18,3 +20,14 @@ def case_roi_pool_patches(rng, dtype):
         ties = mx.round(normal(rng, (2, 9, 11, 66), dtype))
         rois = spoiled(rng, random_rois(rng, count, ties.shape), 0.05)
         yield from beside_reference("roi_pool", ties, rois, size)
+
+
+def case_roi_pool_with_long_winners(rng, dtype):
+    for channels in (65, 4):
+        ties = mx.round(normal(rng, (1, 5, 6, channels), dtype))
+        rois = random_rois(rng, 9, ties.shape)
+        with mock.patch("mlxvision.ops.roi_pool._SHORT_PIXELS", 0):
+            pairs = list(
+                beside_reference("roi_pool", ties, rois, (3, 3))
+            )
+        yield from pairs
