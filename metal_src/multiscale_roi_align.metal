@@ -5,7 +5,7 @@
 // @input    rois  (K, 5)
 // @output   out   (K, PH, PW, C), or channels first
 // @template T, V, CHANNELS_FIRST, LEVELS
-// @int      PH, PW, rule, ratio, tile_rows, tile_columns, slab
+// @int      PH, PW, rule, ratio, tile_rows, tile_columns, slab, run
 // @float    scale0, scale1, scale2, scale3, scale4
 // @float    area0, area1, area2, area3, area4, area5  map i takes the areas in [area i, area i+1)
 // @float    stray  the result for a RoI that names no image
@@ -34,12 +34,19 @@ const bool wanted = n >= 0 && area >= area0 && area < area5;
 mv::list_tile(lists, how, roi, wanted, rows, columns, tile, lane, thread_index_in_threadgroup);
 threadgroup_barrier(mem_flags::mem_threadgroup);
 
-// A tiny map is in another address space than the rest, so no one pointer can stand for them all.
+// A tiny map is in another address space than the rest. One pointer serves those in the first's.
 const long image = long(max(n, 0)) * (H * W * C);
 const float blank = n == mv::NO_SUCH_IMAGE ? stray : 0.0f;
 out += long(tile.roi) * (PH * PW * C);
-if (level == 0) mv::gather_tile<T, V>(map, map0 + image, pooled, out, lists, tile, lane, blank);
-if (LEVELS > 1 && level == 1) mv::gather_tile<T, V>(map, map1 + image, pooled, out, lists, tile, lane, blank);
-if (LEVELS > 2 && level == 2) mv::gather_tile<T, V>(map, map2 + image, pooled, out, lists, tile, lane, blank);
-if (LEVELS > 3 && level == 3) mv::gather_tile<T, V>(map, map3 + image, pooled, out, lists, tile, lane, blank);
-if (LEVELS > 4 && level == 4) mv::gather_tile<T, V>(map, map4 + image, pooled, out, lists, tile, lane, blank);
+if (level == 1 && !mv::alike(map0, map1)) {
+  mv::gather_tile<T, V>(map, map1 + image, pooled, out, lists, tile, run, lane, blank);
+} else if (level == 2 && !mv::alike(map0, map2)) {
+  mv::gather_tile<T, V>(map, map2 + image, pooled, out, lists, tile, run, lane, blank);
+} else if (level == 3 && !mv::alike(map0, map3)) {
+  mv::gather_tile<T, V>(map, map3 + image, pooled, out, lists, tile, run, lane, blank);
+} else if (level == 4 && !mv::alike(map0, map4)) {
+  mv::gather_tile<T, V>(map, map4 + image, pooled, out, lists, tile, run, lane, blank);
+} else {
+  const auto picked = mv::pick(level, map0, mv::like(map0, map1), mv::like(map0, map2), mv::like(map0, map3), mv::like(map0, map4));
+  mv::gather_tile<T, V>(map, picked + image, pooled, out, lists, tile, run, lane, blank);
+}

@@ -27,5 +27,5 @@ mv::list_tile(lists, how, roi, n >= 0, rows, columns, tile, lane, thread_index_i
 threadgroup_barrier(mem_flags::mem_threadgroup);
 
 const auto image = input + long(max(n, 0)) * (H * W * PH * PW * C);
-mv::gather_tile<T, V>(map, image, pooled, out + long(tile.roi) * (PH * PW * C), lists, tile, lane,
+mv::gather_tile<T, V>(map, image, pooled, out + long(tile.roi) * (PH * PW * C), lists, tile, 1, lane,
                       n == mv::NO_SUCH_IMAGE ? stray : 0.0f);

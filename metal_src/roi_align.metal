@@ -1,12 +1,12 @@
 // RoIAlign and RoIWarp. A threadgroup lists the taps of a tile of bins, then each thread sums them
-// for V channels of a bin at a time.
+// for V channels of `run` bins, one below the other.
 // Groups: (RoIs × tiles, channel slabs). Threads: see mv::Lanes.
 //
 // @input    input  (N, H, W, C), or channels first
 // @input    rois   (K, 5)
 // @output   out    (K, PH, PW, C), or channels first
 // @template T, V, CHANNELS_FIRST
-// @int      PH, PW, rule, ratio, tile_rows, tile_columns, slab
+// @int      PH, PW, rule, ratio, tile_rows, tile_columns, slab, run
 // @float    scale
 // @float    stray  the result for a RoI that names no image
 #include "roi_gather.h"
@@ -28,4 +28,4 @@ mv::list_tile(lists, how, roi, n >= 0, rows, columns, tile, lane, thread_index_i
 threadgroup_barrier(mem_flags::mem_threadgroup);
 
 mv::gather_tile<T, V>(map, input + long(max(n, 0)) * (H * W * C), pooled, out + long(tile.roi) * (PH * PW * C),
-                      lists, tile, lane, n == mv::NO_SUCH_IMAGE ? stray : 0.0f);
+                      lists, tile, run, lane, n == mv::NO_SUCH_IMAGE ? stray : 0.0f);

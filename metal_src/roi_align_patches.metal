@@ -12,10 +12,10 @@
 // @float    from_area, to_area  only RoIs with an area in [from_area, to_area) count
 #include "roi_patch.h"
 
-constexpr int SEARCH = 1024, BATCH = 16;  // RoIs at a time
+constexpr int BATCH = 16;  // RoIs at a time
 constexpr int HEIGHT = STACK * ROWS;
 threadgroup atomic_uint found[1];
-threadgroup ushort nearby[SEARCH];
+threadgroup ushort nearby[mv::SEARCH];
 threadgroup float row_weights[BATCH][mv::TILE_BINS][HEIGHT];  // [RoI][bin][pixel]
 threadgroup float column_weights[BATCH][mv::TILE_BINS][COLUMNS];
 threadgroup mv::Range users[BATCH][STACK + 1];  // the rows of bins on each patch, then the columns
@@ -28,28 +28,11 @@ const mv::Patch stack = mv::patch(threadgroup_position_in_grid.x, HEIGHT, COLUMN
 const mv::Range rows = {stack.rows.first, HEIGHT}, columns = {stack.columns.first, COLUMNS};
 const mv::Sampling how = {rule, ratio, scale};
 
-mv::Pack<V> sums[ROWS][COLUMNS];
-for (int y = 0; y < ROWS; ++y) {
-  for (int x = 0; x < COLUMNS; ++x) sums[y][x] = mv::filled<V>(0.0f);
-}
-
-for (int search = 0; search < mv::ceil_div(K, SEARCH); ++search) {
-  // Find the RoIs near the stack.
-  const mv::Range range = mv::part(search, SEARCH, K);
+mv::Sums<ROWS, COLUMNS, V> sums = {};
+for (int search = 0; search < mv::ceil_div(K, mv::SEARCH); ++search) {
+  const mv::Range range = mv::part(search, mv::SEARCH, K);
   const auto searched = rois + long(range.first) * 5;
-  if (index == 0) atomic_store_explicit(found, 0u, memory_order_relaxed);
-  threadgroup_barrier(mem_flags::mem_threadgroup);
-  for (int k = index; k < range.count; k += threads) {
-    const auto roi = searched + k * 5;
-    if (roi[0] != float(stack.image)) continue;
-    const float area = mv::area(roi);
-    if (mv::is_near(roi[2] * scale, roi[4] * scale, rows, H) & mv::is_near(roi[1] * scale, roi[3] * scale, columns, W) &
-        (area >= from_area) & (area < to_area)) {
-      nearby[atomic_fetch_add_explicit(found, 1u, memory_order_relaxed)] = ushort(k);
-    }
-  }
-  threadgroup_barrier(mem_flags::mem_threadgroup);
-  const int total = int(atomic_load_explicit(found, memory_order_relaxed));
+  const int total = mv::find_near(nearby, found, searched, range.count, stack, H, W, scale, from_area, to_area, index, threads);
 
   for (int first = 0; first < total; first += BATCH) {
     // Spread the samples of each row and column of their bins over the stack.
@@ -68,31 +51,23 @@ for (int search = 0; search < mv::ceil_div(K, SEARCH); ++search) {
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
 
-    // Sum along each row of bins, then hand that line to the rows of pixels.
     for (int b = 0; b < (c < C ? count : 0); ++b) {
       const mv::Range ys = users[b][own], xs = users[b][STACK];
       const auto bins = cotangent + long(range.first + int(nearby[first + b])) * (PH * PW * C) + xs.first * C + c;
 #pragma unroll 1
       for (int i = ys.first; i < ys.first + (xs.count ? ys.count : 0); ++i) {
-        mv::Pack<V> line[COLUMNS];
-        mv::sum_line<COLUMNS>(line, bins + i * PW * C, C, xs.count, &column_weights[b][xs.first][0]);
-        for (int y = 0; y < ROWS; ++y) {
-          const float weight = row_weights[b][i][own * ROWS + y];
-          if (weight == 0.0f) continue;
-          for (int x = 0; x < COLUMNS; ++x) mv::accumulate(sums[y][x], weight, line[x]);
-        }
+        sums.add(bins + i * PW * C, C, xs.count, &row_weights[b][i][own * ROWS], &column_weights[b][xs.first][0]);
       }
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
   }
-  threadgroup_barrier(mem_flags::mem_threadgroup);
 }
 
 gradient += long(stack.image) * (H * W * C);
 for (int y = 0; y < ROWS; ++y) {
   for (int x = 0; x < COLUMNS; ++x) {
     if (c < C && own * ROWS + y < stack.rows.count && x < stack.columns.count) {
-      mv::store<T>(gradient, ((rows.first + own * ROWS + y) * W + columns.first + x) * C + c, sums[y][x]);
+      mv::store<T>(gradient, ((rows.first + own * ROWS + y) * W + columns.first + x) * C + c, sums.pixels[y][x]);
     }
   }
 }

@@ -13,11 +13,14 @@ from mlxvision._runtime import backend_name
 
 from .helpers import assert_close, normal, rngs, to_numpy, vjp
 from .metal import emulator
+from .metal.cases.ps_roi import any_patches
 from .metal.cases.resize import small_streams
 from .metal.cases.sampling import short_lists
 from .metal.pretend import on_metal
 from .reference.resize import interpolate, interpolate_backward
+from .rois import assert_matches_reference
 from .sampling import assert_all_close, conv_arrays, conv_pairs, grid_sample_pairs
+from .scenes import random_rois, spoiled
 
 
 def on_a_gpu():
@@ -62,6 +65,16 @@ def test_a_bad_cotangent_spoils_only_the_pixels_that_its_sample_read():
     expected = np.full(x.shape, 0.25)
     expected[0, :2, :2] = np.nan
     np.testing.assert_array_equal(gradient, expected)
+
+
+@pytest.mark.parametrize("name", ["ps_roi_align", "ps_roi_pool"])
+@given(rngs, st.sampled_from([0.25, 1.0]))
+def test_position_sensitive_patches(name, rng, scale):
+    height, width, count, *size = rng.integers([1, 1, 1, 2, 3], [8, 8, 70, 5, 6]).tolist()
+    x = normal(rng, (2, height, width, 14 * size[0] * size[1]))
+    rois = spoiled(rng, random_rois(rng, count, x.shape), 0.05)
+    with any_patches(), on_a_gpu():
+        assert_matches_reference(name, x, rois, size, scale)
 
 
 def resized(rng, channels):

@@ -31,6 +31,16 @@ METAL_FUNC T pick(int level, T a, T b, T c, T d, T e) {
   return level == 0 ? a : level == 1 ? b : level == 2 ? c : level == 3 ? d : e;
 }
 
+// Whether two pointers have one type, and so one address space. `like` is the second if so, else the first.
+template <typename A, typename B>
+METAL_FUNC bool alike(A, B) { return false; }
+template <typename A>
+METAL_FUNC bool alike(A, A) { return true; }
+template <typename A, typename B>
+METAL_FUNC A like(A a, B) { return a; }
+template <typename A>
+METAL_FUNC A like(A, A b) { return b; }
+
 // A threadgroup's share of the work: some bins of one RoI, and a slab of channels.
 struct Tile {
   int roi;

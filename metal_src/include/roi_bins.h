@@ -93,10 +93,11 @@ METAL_FUNC Axis axis(Sampling how, float from, float to, int bins, int size) {
   return result;
 }
 
-// Writes the weight that bin p gives to each of `pixels`.
-METAL_FUNC void spread(Axis axis, int p, Range pixels, threadgroup float* weights) {
+// Writes the weight that bin p gives to each of `pixels`, and tells whether it has samples on any.
+METAL_FUNC bool spread(Axis axis, int p, Range pixels, threadgroup float* weights) {
   for (int i = 0; i < pixels.count; ++i) weights[i] = 0.0f;
   const Samples samples = axis.samples(p, pixels);
+  bool any = false;
 #pragma unroll 1
   for (int i = 0; i < samples.listed; ++i) {
     const Sample sample = samples.sample(i);
@@ -104,7 +105,9 @@ METAL_FUNC void spread(Axis axis, int p, Range pixels, threadgroup float* weight
     const int low = sample.low - pixels.first, high = sample.high - pixels.first;
     if (low >= 0 && low < pixels.count) weights[low] += sample.low_weight;
     if (high >= 0 && high < pixels.count) weights[high] += sample.high_weight;
+    any |= high >= 0 && low < pixels.count;
   }
+  return any;
 }
 
 }  // namespace mv

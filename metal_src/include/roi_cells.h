@@ -31,6 +31,20 @@ METAL_FUNC Cells cells(float from, float to, float scale, int bins, int size, fl
   return result;
 }
 
+// An axis of ps_roi_pool, whose bins never reach the last row or column.
+METAL_FUNC Cells sensitive_cells(float from, float to, float scale, int bins, int size) {
+  return cells(from, to, scale, bins, size - 1, 0.0f);
+}
+
+// Writes the weight that the mean of bin p gives to each of `pixels`, and tells whether any has one.
+METAL_FUNC bool spread(Cells axis, int p, Range pixels, threadgroup float* weights) {
+  const Range own = axis.pixels(p);
+  const float share = 1.0f / float(max(own.count, 1));
+#pragma unroll 1
+  for (int i = 0; i < pixels.count; ++i) weights[i] = uint(pixels.first + i - own.first) < uint(own.count) ? share : 0.0f;
+  return common(own, pixels).count > 0;
+}
+
 // A bin of ps_roi_pool: its number, its first pixel y·W + x, its size, and the weight of each pixel.
 struct Cell {
   int bin, first, rows, columns;
@@ -50,11 +64,11 @@ struct Grid {
   }
 };
 
-// The bins of ps_roi_pool, which never reach the last row or column. They are empty unless `wanted`.
+// The bins of ps_roi_pool. They are empty unless `wanted`.
 template <typename P>
 METAL_FUNC Grid sensitive_grid(P roi, bool wanted, float scale, int PH, int PW, int H, int W) {
-  const Grid result = {cells(roi[2], roi[4], scale, PH, wanted ? H - 1 : 0, 0.0f),
-                       cells(roi[1], roi[3], scale, PW, W - 1, 0.0f), PW, W};
+  const Grid result = {sensitive_cells(roi[2], roi[4], scale, PH, wanted ? H : 1),
+                       sensitive_cells(roi[1], roi[3], scale, PW, W), PW, W};
   return result;
 }
 

@@ -68,3 +68,7 @@ def check_ps_roi() -> Pairs:
         (pooled,), (gradient,) = mx.vjp(pool, [features], [mx.ones((count, 2, 2, 64))])
         yield pooled, np.arange(256).reshape(64, 2, 2).transpose(1, 2, 0)
         yield gradient, count * np.tile(is_read, 64)
+        # On a GPU, a large and deep map gets its gradient from another kernel.
+        pool = partial(op, boxes=[[0, 0, 2, 2]] * 40, output_size=2)
+        (_,), (gradient,) = mx.vjp(pool, [mx.ones((1, 48, 48, 640))], [mx.ones((40, 2, 2, 160))])
+        yield gradient[:, :3, :3], 40 * np.tile(is_read, 160)

@@ -113,17 +113,19 @@ def without_images(rois: mx.array, stray: float, shape: Shape, dtype: mx.Dtype) 
 
 
 def gather_tiles(
-    bins: Bins, count: int, channels: int, dtype: mx.Dtype, sums: bool
+    bins: Bins, count: int, channels: int, dtype: mx.Dtype, sums: bool, run: int | None = 1
 ) -> dict[str, Any]:
     """Arguments of `Kernel.plan` for `mv::Tile` and `mv::Lanes`, where threads read V channels.
 
     `sums` is for kernels that average, which are slower on a CPU with a wide pack of an odd size.
+    The others spend longer on finding a pixel, so they take 8 channels of any dtype on a GPU.
+    A thread takes `run` rows of bins at a time or, for `None`, its whole share of a column.
     """
-    width = _vector_width(bins, channels, dtype, 1, 4 if sums else 32)
+    width = _vector_width(bins, channels, dtype if sums else mx.float16, 1, 4 if sums else 32)
     if width == 1 and channels % 3 == 0:  # such as the 21 classes of Pascal VOC
         width = 3
     enough = _ENOUGH_LONG_GROUPS if math.prod(bins.size) >= _MANY_BINS else _ENOUGH_GROUPS
-    return _tiles(bins, count, channels, width, _GATHER_BYTES // dtype.size, enough)
+    return _tiles(bins, count, channels, width, _GATHER_BYTES // dtype.size, enough, run=run)
 
 
 def scatter_tiles(
@@ -173,20 +175,24 @@ def _tiles(
     slab: int,
     enough: int,
     pixels: int | None = None,
-    run: int = 1,
+    run: int | None = 1,
 ) -> dict[str, Any]:
     slab -= slab % width
     slab *= ceil_div(channels, slab * (2**16 - 1))
     slabs = ceil_div(channels, slab)
-    enough = _ENOUGH_CPU_GROUPS if backend_name() == "CPU" else enough
+    on_cpu = backend_name() == "CPU"
+    enough = _ENOUGH_CPU_GROUPS if on_cpu else enough
     groups, sides = count, []
     for size in bins.size:
         parts = min(size, max(ceil_div(size, TILE_BINS), enough // (groups * slabs)))
         sides.append(ceil_div(size, parts))
         groups *= ceil_div(size, sides[-1])
 
-    pixels = pixels or ceil_div(sides[0], run) * sides[1]
     lanes = min(min(channels, slab) // width, _LANES)
+    if run is None:
+        most = 1 if on_cpu else MAX_THREADS if bins.channels_first else MAX_THREADS // lanes
+        run = ceil_div(sides[0], max(most // sides[1], 1))
+    pixels = pixels or ceil_div(sides[0], run) * sides[1]
     if bins.channels_first:
         threads = min(pixels, MAX_THREADS), min(lanes, MAX_THREADS // min(pixels, MAX_THREADS))
     else:
@@ -201,6 +207,7 @@ def _tiles(
         "tile_rows": sides[0],
         "tile_columns": sides[1],
         "slab": slab,
+        "run": run,
     }
 
 

@@ -92,6 +92,7 @@ def plan_gather(
     sizes: tuple[int, int, int],
     dtype: mx.Dtype,
     stray: float,
+    run: int | None = None,
     **values: Any,
 ) -> Launch:
     """A forward launch whose last input is the RoIs. `sizes` counts images, RoIs and channels."""
@@ -99,7 +100,7 @@ def plan_gather(
     shape = bins.result(count, channels)
     if not n or not count:
         return lambda *inputs: [without_images(inputs[-1], stray, shape, dtype)]
-    tiles = gather_tiles(bins, count, channels, dtype, sums=True)
+    tiles = gather_tiles(bins, count, channels, dtype, sums=True, run=run)
     return kernel.plan(outputs=[(shape, dtype)], T=dtype, stray=stray, **tiles, **values)
 
 

@@ -6,20 +6,26 @@ from typing import Any
 
 import mlx.core as mx
 
-from .._runtime import Kernel, Launch, planned
+from .._runtime import MAX_THREADS, Kernel, Launch, ceil_div, planned
 from ._arguments import ArrayLike
-from ._rois import Bins, Shape, scatter_tiles
+from ._rois import Bins, Shape, scatter_tiles, suits_patches
 from ._sampled_rois import ALIGNED, CELLS, Sampling, checking, plan_gather, pooling_op
+from ._sizes import evenly
 from ._transpose import plan_transpose
 
 _GATHER = {ALIGNED: Kernel("ps_roi_align"), CELLS: Kernel("ps_roi_pool")}
 _SCATTER = {ALIGNED: Kernel("ps_roi_align_backward"), CELLS: Kernel("ps_roi_pool_backward")}
+_PATCHES = Kernel("ps_roi_patches")
 
 # With channels last, those of one bin lie PH·PW apart, and each read wastes most of a cache line.
 # A copy that brings them together pays once there is a RoI for this many pixels, and the result
 # is large enough for a second launch not to matter.
 _PIXELS_PER_ROI, _MIN_ELEMENTS = 24, 2**18
 _MIN_DEPTH = 128  # a pixel must keep a threadgroup of the copy busy
+# Finding the bins on a patch costs the same for any depth, so it pays only for deep pixels and wide
+# packs, such as R-FCN's 21 × 49. A smaller map has too few patches, a larger too many to search.
+_PATCH_SIDE, _PATCH_PACKS = 2, range(5, 10)
+_PATCH_MIN_DEPTH, _PATCH_PIXELS = 640, range(2**11, 2**16)
 
 
 def ps_roi_align(
@@ -110,7 +116,7 @@ def _plan_gather(
     regroup, at = _layout(bins, shape, count)
     sizes = at["N"], count, at["C"]
     values = {"STRIDED": not regroup, **at, **how._asdict()}
-    launch = plan_gather(_GATHER[how.rule], bins, sizes, dtype, stray, **values)
+    launch = plan_gather(_GATHER[how.rule], bins, sizes, dtype, stray, run=1, **values)
     if not regroup:
         return launch
     before = plan_transpose(at["C"], math.prod(bins.size), shape, dtype)
@@ -120,12 +126,37 @@ def _plan_gather(
 @planned
 def _plan_scatter(bins: Bins, how: Sampling, shape: Shape, dtype: mx.Dtype, count: int) -> Launch:
     regroup, at = _layout(bins, shape, count)
+    pixels, depth = at["N"] * at["H"] * at["W"], at["C"] * math.prod(bins.size)
+    packs = [v for v in _PATCH_PACKS if at["C"] % v == 0 and depth >= _PATCH_MIN_DEPTH]
+    if packs and pixels in _PATCH_PIXELS and suits_patches(bins, pixels, depth):
+        return _plan_patches(how, shape, dtype, packs[-1])
     tiles = scatter_tiles(bins, count, at["C"])
     launch = _SCATTER[how.rule].plan(outputs=[(shape, mx.float32)], **tiles, **at, **how._asdict())
     if not regroup:
         return launch
     after = plan_transpose(math.prod(bins.size), at["C"], shape, dtype)
     return lambda *inputs: after(*launch(*inputs))
+
+
+def _plan_patches(how: Sampling, shape: Shape, dtype: mx.Dtype, vector: int) -> Launch:
+    n, height, width, depth = shape
+    threads = evenly(depth // vector, MAX_THREADS)
+    return _PATCHES.plan(
+        outputs=[(shape, dtype)],
+        groups=(
+            n * ceil_div(height, _PATCH_SIDE) * ceil_div(width, _PATCH_SIDE),
+            ceil_div(depth // vector, threads),
+        ),
+        threads=(threads,),
+        T=dtype,
+        V=vector,
+        ROWS=_PATCH_SIDE,
+        COLUMNS=_PATCH_SIDE,
+        CELLS=how.rule == CELLS,
+        H=height,
+        W=width,
+        **how._asdict(),
+    )
 
 
 def _layout(bins: Bins, shape: Shape, count: int) -> tuple[bool, dict[str, Any]]:

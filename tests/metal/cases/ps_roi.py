@@ -28,6 +28,22 @@ def case_ps_roi_regrouped(rng, dtype):
         yield from pairs
 
 
+def any_patches():
+    limits = {"_PATCH_MIN_DEPTH": 0, "_PATCH_PIXELS": range(2**16)}
+    return mock.patch.multiple(ps_roi, **limits)
+
+
+def case_ps_roi_patches(rng, dtype):
+    # Two searches and many batches; then two slabs, the most bins, and partial patches.
+    for name in ("ps_roi_align", "ps_roi_pool"):
+        for shape, count, size in [((2, 3, 4, 84), 1030, (2, 3)), ((2, 5, 3, 2800), 9, (16, 5))]:
+            x = normal(rng, shape, dtype)
+            rois = spoiled(rng, random_rois(rng, count, shape), 0.05)
+            with any_patches():
+                pairs = list(beside_reference(name, x, rois, size))
+            yield from pairs
+
+
 def case_ps_roi_unlisted_taps(rng, dtype):
     rois = np.float32([[0, 0, 0, 600, 3], [0, -90, -2, 900, 9]])
     for name in ("ps_roi_align", "ps_roi_pool"):
