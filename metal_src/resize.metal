@@ -48,7 +48,7 @@ const rs::Edge<PILLOW> row_edge = {
 const rs::Edge<PILLOW> column_edge = {
     rs::filter<PILLOW>(column_kind, W, OW, transposed, column_step, column_residue, column_shift, column_radius),
     left, columns, column_room};
-rs::list_taps(spans, weights, stage, row_edge, column_edge, transposed, all);
+rs::list_taps<ALONE>(spans, weights, stage, row_edge, column_edge, transposed, all);
 const int y0 = images > 1 ? 0 : spans[0].first, height = (images > 1 ? H : spans[rows - 1].end) - y0;
 const int x0 = spans[rows].first, width = spans[rows + columns - 1].end - x0;
 
@@ -71,7 +71,7 @@ if (ALONE && ROWS_FIRST) {
   rs::across_alone<T, V, ROUNDING>(staged, held, target, to, column_taps, images * rows, channels);
 } else if (ALONE) {
   if (PILLOW && V <= 4 && V == C) {
-    rs::across_strips<V <= 4 ? V : 1, BETWEEN>(source, from.row, stage, pitch, column_taps, images * height);
+    rs::across_strips<V <= 4 ? V : 1, BETWEEN>(source, from.row, stage, pitch, column_taps, images * height, input[0]);
   } else {
     rs::across_alone<float, V, BETWEEN>(source, from, stage, held, column_taps, images * height, channels);
   }

@@ -34,7 +34,7 @@ const rs::Edge<false> row_edge = {rs::filter<false>(row_kind, H, OH, transposed,
 const rs::Edge<false> column_edge = {
     rs::filter<false>(column_kind, W, OW, transposed, column_step, 0.0f, column_shift, column_radius), left, columns, column_room};
 const rs::Lane all = {lane, LANES};
-rs::list_taps(spans, weights, stage, row_edge, column_edge, transposed, all);
+rs::list_taps<false>(spans, weights, stage, row_edge, column_edge, transposed, all);
 
 const int y0 = spans[0].first, height = spans[rows - 1].end - y0;
 const int x0 = spans[rows].first, length = (spans[rows + columns - 1].end - x0) * C;

@@ -72,19 +72,21 @@ METAL_FUNC void across_alone(From source, Strides from, To target, Strides to, T
 
 // The same for many taps and pixels of V ≤ 4 channels, which would not fill a CPU's vectors.
 // It turns strips of LINES rows on their side, so that a pack has one column of them all.
-template <int V, int ROUNDING, typename From>
-METAL_FUNC void across_strips(From source, int from_row, threadgroup float* target, int to_row, Taps taps, int lines) {
+// The last argument is any element of the source, for its type.
+template <int V, int ROUNDING, typename From, typename In>
+METAL_FUNC void across_strips(From source, int from_row, threadgroup float* target, int to_row, Taps taps, int lines, In) {
   constexpr int SLOT = V == 3 ? 4 : V, LINES = 64 / SLOT, WIDTH = 2 * MOST_TAPS;
-  float row[WIDTH * V + 1] = {}, turned[WIDTH][LINES * SLOT] = {};
+  In row[WIDTH * V + 1] = {}, turned[WIDTH][LINES * SLOT] = {};
   for (int top = 0; top < lines; top += LINES) {
     const int height = min(LINES, lines - top);
     for (int column = 0; column < taps.count;) {
       const int first = taps.spans[column].first, width = min(WIDTH, taps.spans[taps.count - 1].end - first);
       for (int line = 0; line < height; ++line) {
         const From pixels = source + ((top + line) * from_row + (first - taps.origin) * V);
-        for (int i = 0; i < width * V; ++i) row[i] = float(pixels[i]);
-        for (int x = 0; x < width; ++x) {
-          for (int v = 0; v < SLOT; ++v) turned[x][line * SLOT + v] = row[x * V + v];
+        for (int i = 0; i < width * V; ++i) row[i] = pixels[i];
+#pragma unroll
+        for (int x = 0; x < width; ++x) {  // as a whole, or the compiler would piece it together
+          *(thread Items<In, SLOT>*)&turned[x][line * SLOT] = *(const thread Items<In, SLOT>*)&row[x * V];
         }
       }
       for (; column < taps.count && taps.spans[column].end <= first + width; ++column) {
@@ -92,7 +94,7 @@ METAL_FUNC void across_strips(From source, int from_row, threadgroup float* targ
         Pack<LINES * SLOT> sums = filled<LINES * SLOT>(0.0f);
         for (int k = 0; k < span.end - span.first; ++k) {
           const float weight = taps.weights[column * taps.room + k];
-          for (int i = 0; i < LINES * SLOT; ++i) sums.item[i] = fma(weight, turned[span.first - first + k][i], sums.item[i]);
+          for (int i = 0; i < LINES * SLOT; ++i) sums.item[i] = fma(weight, float(turned[span.first - first + k][i]), sums.item[i]);
         }
         sums = rounded<ROUNDING>(sums);
         for (int line = 0; line < height; ++line) {

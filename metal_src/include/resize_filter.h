@@ -82,6 +82,11 @@ struct Filter {
     int o = min(floor_to_int(max(ceil(estimate), 0.0f)), outputs);
 #pragma unroll 1
     while (o > 0 && (end ? reads(o - 1).end : reads(o - 1).first) > i) --o;
+    return passed_from(o, i, end);
+  }
+
+  // The same, known to be at least `o`.
+  METAL_FUNC int passed_from(int o, int i, bool end) const thread {
 #pragma unroll 1
     while (o < outputs && (end ? reads(o).end : reads(o).first) <= i) ++o;
     return o;

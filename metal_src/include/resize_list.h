@@ -25,14 +25,21 @@ METAL_FUNC float sum_of(const threadgroup float* parts, int count) {
 
 // The whole threadgroup fills `spans` and `weights`, with the rows first. `totals` is scratch, as long
 // as the threads, the results and the taps that they span. A barrier follows the last write.
-template <bool PILLOW>
+// A thread that is ALONE goes on from the result before.
+template <bool ALONE, bool PILLOW>
 METAL_FUNC void list_taps(threadgroup Span* spans, threadgroup float* weights, threadgroup float* totals,
                           Edge<PILLOW> rows, Edge<PILLOW> columns, bool transposed, Lane lane) {
   const int results = rows.count + columns.count;
 #pragma unroll 1
   for (int i = lane.index; i < results; i += lane.count) {
     const Filter<PILLOW> filter = i < rows.count ? rows.filter : columns.filter;
-    spans[i] = filter.taps(i < rows.count ? rows.first + i : columns.first + (i - rows.count), transposed);
+    const int at = i < rows.count ? rows.first + i : columns.first + (i - rows.count);
+    if (ALONE && transposed && i != 0 && i != rows.count) {
+      spans[i].first = filter.passed_from(spans[i - 1].first, at, true);
+      spans[i].end = filter.passed_from(spans[i - 1].end, at, false);
+    } else {
+      spans[i] = filter.taps(at, transposed);
+    }
   }
   threadgroup_barrier(mem_flags::mem_threadgroup);
   const int y0 = spans[0].first, height = spans[rows.count - 1].end - y0;

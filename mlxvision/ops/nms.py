@@ -142,8 +142,7 @@ def _arrays(
 
 
 def _kept(op: str, suppress: Callable[..., Any], arrays: list[mx.array]) -> mx.array:
-    run = partial(suppress, *arrays)
-    kept: mx.array
+    run: Callable[[], list[mx.array]] = partial(suppress, *arrays)
     try:
         kept, count = awaited(run) if arrays[1].size <= _BRIEF else run()
         if not kept.size:

@@ -27,7 +27,5 @@ def case_roi_pool_with_long_winners(rng, dtype):
         ties = mx.round(normal(rng, (1, 5, 6, channels), dtype))
         rois = random_rois(rng, 9, ties.shape)
         with mock.patch("mlxvision.ops.roi_pool._SHORT_PIXELS", 0):
-            pairs = list(
-                beside_reference("roi_pool", ties, rois, (3, 3))
-            )
+            pairs = list(beside_reference("roi_pool", ties, rois, (3, 3)))
         yield from pairs
