@@ -19,7 +19,6 @@ from .kernel import (
     MAX_THREADS,
     Kernel,
     Launch,
-    awaited,
     backend_name,
     ceil_div,
     checked,
@@ -27,6 +26,7 @@ from .kernel import (
     vector_width,
 )
 from .toolchain import MLX_VERSION
+from .waiting import awaited, head
 
 # Earlier releases fail under a custom function's `jvp` and `vmap`, and round compiled constants.
 if [int(part) for part in re.findall(r"\d+", MLX_VERSION)[:3]] < [0, 32, 5]:
@@ -46,6 +46,7 @@ __all__ = [
     "ceil_div",
     "checked",
     "custom_op",
+    "head",
     "linear_op",
     "merge_batch",
     "planned",

@@ -44,14 +44,6 @@ def backend_name() -> str:
     return current_backend().NAME
 
 
-def awaited(function: Callable[[], _R]) -> _R:
-    """`function()`, for brief launches that the caller will wait for straight away.
-
-    On a CPU, handing those to MLX's thread takes longer than running them.
-    """
-    return cpu.eagerly(function) if current_backend() is cpu else function()
-
-
 def planned(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Remember what `function` plans for its recent arguments, on each back end.
 

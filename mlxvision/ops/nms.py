@@ -5,9 +5,8 @@ from functools import partial
 from typing import Any
 
 import mlx.core as mx
-import numpy as np
 
-from .._runtime import awaited, backend_name, checked
+from .._runtime import awaited, checked, head
 from ._arguments import ArrayLike, as_array, as_float32, choice, integer, number
 from ._suppression import Rule, suppression
 
@@ -145,11 +144,7 @@ def _kept(op: str, suppress: Callable[..., Any], arrays: list[mx.array]) -> mx.a
     run: Callable[[], list[mx.array]] = partial(suppress, *arrays)
     try:
         kept, count = awaited(run) if arrays[1].size <= _BRIEF else run()
-        if not kept.size:
-            return kept
-        # Where memory is shared, a copy spares the caller a second wait, for a lazy slice.
-        end = count.item()
-        return kept[:end] if backend_name() == "CUDA" else mx.array(np.asarray(kept)[:end])
+        return head(kept, int(count)) if kept.size else kept
     except ValueError as error:
         if "function transformations" not in str(error):
             raise
