@@ -6,7 +6,7 @@
 // @output   out    (K, PH, PW, C), or channels first
 // @template T, V, CHANNELS_FIRST
 // @template STRIDED  false if a bin's channels are neighbours, in whole packs
-// @int      H, W, C, PH, PW, rule, ratio, tile_rows, tile_columns, slab
+// @int      H, W, C, PH, PW, rule, ratio, tile_rows, tile_columns, slab, run
 // @int      pixel_step, bin_step, channel_step  elements from one to the next in `input`
 // @float    scale
 // @float    stray  the result for a RoI that names no image
@@ -27,5 +27,5 @@ mv::list_tile(lists, how, roi, n >= 0, rows, columns, tile, lane, thread_index_i
 threadgroup_barrier(mem_flags::mem_threadgroup);
 
 const auto image = input + long(max(n, 0)) * (H * W * PH * PW * C);
-mv::gather_tile<T, V>(map, image, pooled, out + long(tile.roi) * (PH * PW * C), lists, tile, 1, lane,
+mv::gather_tile<T, V>(map, image, pooled, out + long(tile.roi) * (PH * PW * C), lists, tile, run, lane,
                       n == mv::NO_SUCH_IMAGE ? stray : 0.0f);

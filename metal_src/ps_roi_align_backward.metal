@@ -1,5 +1,5 @@
 // The transpose of ps_roi_align.metal. No two bins share a channel, so there is nothing to sum
-// first: each thread adds V channels of a bin to each of its taps.
+// first: each thread adds V channels of a bin to each of its taps that has any weight.
 // Groups: (RoIs × tiles, channel slabs). Threads: see mv::Lanes.
 //
 // @input    cotangent  (K, PH, PW, C), or channels first
@@ -34,10 +34,10 @@ for (int b = lane.pixel; b < tile.bins; b += lane.pixels) {
     const mv::Pack<V> values = mv::load_every<V>(bins, pooled.at(bin.row, bin.column, c), apart * pooled.channel);
     for (int i = 0; i < lists[0].counts[bin.row]; ++i) {
       const mv::Tap row = mv::tap(lists[0], bin.row, i);
-      if (row.at < 0) continue;
+      if (row.at < 0 || row.weight == 0.0f) continue;
       for (int j = 0; j < lists[1].counts[bin.column]; ++j) {
         const mv::Tap column = mv::tap(lists[1], bin.column, j);
-        if (column.at < 0) continue;
+        if (column.at < 0 || column.weight == 0.0f) continue;
         mv::Pack<V> share = mv::filled<V>(0.0f);
         mv::accumulate(share, row.weight * column.weight, values);
         mv::atomic_add_every(gradient, row.at + column.at + c * channel_step, apart * channel_step, share);

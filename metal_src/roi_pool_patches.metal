@@ -5,8 +5,8 @@
 // @input    cotangent  (K, PH, PW, C), with at most TILE_BINS bins a side
 // @input    rois       (K, 5)
 // @input    winners    like `cotangent`: pixels y·W + x, or −1
-// @atomic   gradient   (N, H, W, C) float32, with W at most 512
-// @template T, Winner, V, ROWS, COLUMNS, LANES
+// @atomic   gradient   (N, H, W, C) float32, with W at most WIDEST
+// @template T, Winner, V, ROWS, COLUMNS, LANES, WIDEST
 // @template CHUNK      at most 256
 // @int      H, W
 // @float    scale
@@ -15,7 +15,7 @@
 constexpr int LISTED = 256, READS = 8;  // bins at a time, and in flight together
 constexpr int ELSEWHERE = ROWS * COLUMNS;  // takes what falls off the patch, so that nothing branches
 threadgroup float sums[ELSEWHERE + 1][V][LANES];
-threadgroup uchar pixels[(ROWS - 1) * 512 + COLUMNS + 1];  // which of the patch's a winner is, from its corner on
+threadgroup uchar pixels[(ROWS - 1) * WIDEST + COLUMNS + 1];  // which of the patch's a winner is, from its corner on
 threadgroup atomic_int found[1];
 threadgroup uint listed[LISTED + READS];  // where bins start, from the chunk's first
 threadgroup int starts[CHUNK];      // where those of a RoI start in the whole list

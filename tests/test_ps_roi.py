@@ -55,6 +55,17 @@ def test_ps_roi_pool_reads_only_its_own_pixels():
     assert mv.ps_roi_pool(x, [[2, 2, 4, 4]], 1).item() == 1
 
 
+@pytest.mark.parametrize("side", [8, 48])  # on a GPU, the larger is done patch by patch
+def test_a_bad_cotangent_spoils_only_pixels_that_have_weight(side):
+    x = mx.zeros((1, side, side, 729))
+    (y,), (gradient,) = mx.vjp(
+        lambda x: mv.ps_roi_align(x, [[0, 0, 0, 3, 3]], 3, 1, 1),
+        [x],
+        [mx.full((1, 3, 3, 81), mx.nan)],
+    )
+    assert mx.isnan(gradient).sum().item() == y.size
+
+
 def test_ps_roi_align_of_a_box_without_samples_is_zero():
     assert mx.all(mv.ps_roi_align(mx.ones((1, 8, 8, 4)), [[3, 3, 3, 6], [5, 5, 4, 4]], 2) == 0)
 

@@ -57,7 +57,7 @@ struct bfloat {
 };
 
 // As in Metal, both arguments have one type, and a number wins over NaN. With a constant b, each
-// is one instruction.
+// is one instruction. Between +0 and −0, either may win.
 template <typename T>
 METAL_FUNC T min(T a, T b) { return (a < b) | (b != b) ? a : b; }
 template <typename T>

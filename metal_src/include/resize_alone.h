@@ -70,7 +70,7 @@ METAL_FUNC void across_alone(From source, Strides from, To target, Strides to, T
   }
 }
 
-// The same for many taps and pixels of V ≤ 4 channels, which would not fill a CPU's vectors.
+// The same in Pillow's order, for pixels of V ≤ 4 channels, which would not fill a CPU's vectors.
 // It turns strips of LINES rows on their side, so that a pack has one column of them all.
 // The last argument is any element of the source, for its type.
 template <int V, int ROUNDING, typename From, typename In>

@@ -145,7 +145,7 @@ class Kernel:
         source, backend = self._source, current_backend()
         shapes, dtypes = zip(*outputs, strict=True)
         constants = tuple([values[name] for name in source.templates])
-        launchers = self._launchers.setdefault((backend.NAME, constants, dtypes), {})
+        launchers = self._launchers.setdefault((backend, constants, dtypes), {})
         numbers = [values[name] for name in source.scalars]
         scalars = [_scalars(source.scalar_format, *numbers)] if numbers else []
         groups3, threads3 = self._geometry(groups, threads)

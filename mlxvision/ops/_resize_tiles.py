@@ -36,7 +36,7 @@ class _Packs(NamedTuple):
     unit: int  # of float32: 4 on a GPU, 32 on a CPU
     run: int  # of a row, in the pass along the rows
     channels: int  # of a pixel, in the pass along the columns
-    bundle: int  # packs that share their taps in that pass, as in resize_tile.h
+    bundle: int  # packs that share their taps in that pass: `Bundle`, or about that on a CPU
 
 
 class _Tile(NamedTuple):

@@ -113,7 +113,7 @@ def without_images(rois: mx.array, stray: float, shape: Shape, dtype: mx.Dtype) 
 
 
 def gather_tiles(
-    bins: Bins, count: int, channels: int, dtype: mx.Dtype, sums: bool, run: int | None = 1
+    bins: Bins, count: int, channels: int, dtype: mx.Dtype, sums: bool, run: int | None
 ) -> dict[str, Any]:
     """Arguments of `Kernel.plan` for `mv::Tile` and `mv::Lanes`, where threads read V channels.
 

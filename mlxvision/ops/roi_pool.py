@@ -40,7 +40,7 @@ _SHORT_PIXELS = 2**15  # whose numbers fit in 16 bits
 _RUN = 4
 # The sums of a patch take 8 KB of threadgroup memory. Chunks of RoIs even out crowded patches.
 _PATCH_ROWS, _PATCH_COLUMNS, _PATCH_CHANNELS, _PATCH_CHUNK = 4, 4, 128, 128
-_PATCH_WIDEST = 512  # as in the kernel
+_PATCH_WIDEST = 512  # of maps: a table spans the rows of a patch
 # Patches read a bin several times, which pays once they merge this many atomic adds into one.
 _PATCH_BINS_PER_PIXEL = 2
 
@@ -137,7 +137,7 @@ def _plan_search(bins: Bins, scale: float, shape: Shape, dtype: mx.Dtype, count:
             without_images(rois, math.nan, pooled, dtype),
             mx.full(pooled, -1, winner),
         ]
-    tiles = gather_tiles(bins, count, channels, dtype, sums=False)
+    tiles = gather_tiles(bins, count, channels, dtype, sums=False, run=1)
     outputs = [(pooled, dtype), (pooled, winner)]
     return _SEARCH.plan(outputs=outputs, T=dtype, Winner=winner, scale=scale, **tiles)
 
@@ -150,9 +150,8 @@ def _plan_scatter(bins: Bins, scale: float, shape: Shape, dtype: mx.Dtype, count
     overlap = count * math.prod(bins.size) >= _PATCH_BINS_PER_PIXEL * pixels
     fits = width <= _PATCH_WIDEST and patches < 2**16
     if not (overlap and fits and suits_patches(bins, pixels, channels)):
-        run = 1 if backend_name() == "CPU" else _RUN
-        tiles = scatter_tiles(bins, count, channels, run=run)
-        return _SCATTER.plan(outputs=outputs, N=n, H=height, W=width, RUN=run, **tiles)
+        tiles = scatter_tiles(bins, count, channels, run=1 if backend_name() == "CPU" else _RUN)
+        return _SCATTER.plan(outputs=outputs, N=n, H=height, W=width, RUN=tiles["run"], **tiles)
     vector = math.gcd(channels, 2)  # wider packs leave a GPU too few threads
     return _PATCHES.plan(
         outputs=outputs,
@@ -164,6 +163,7 @@ def _plan_scatter(bins: Bins, scale: float, shape: Shape, dtype: mx.Dtype, count
         ROWS=_PATCH_ROWS,
         COLUMNS=_PATCH_COLUMNS,
         LANES=_PATCH_CHANNELS // vector,
+        WIDEST=_PATCH_WIDEST,
         CHUNK=_PATCH_CHUNK,
         H=height,
         W=width,

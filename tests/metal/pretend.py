@@ -56,6 +56,14 @@ class _Backend:
 _BACKEND = _Backend()
 
 
+class _Cpu:
+    NAME = "CPU"
+    build = _BACKEND.build
+
+
+_CPU = _Cpu()
+
+
 @contextlib.contextmanager
 def on_metal(run=zeros):
     """Inside, `run(launch)` computes each kernel's outputs. Yields the list of launches so far."""
@@ -71,6 +79,26 @@ def on_metal(run=zeros):
     with (
         mock.patch.object(kernel, "current_backend", lambda: _BACKEND),
         mock.patch.object(_BACKEND, "run", record),
+    ):
+        yield launches
+
+
+@contextlib.contextmanager
+def as_a_cpu(run):
+    """`on_metal`, with the launches that are planned for a CPU, whose groups are one thread."""
+
+    def alone(launch):
+        groups = [
+            g // t for g, t in zip(launch.call["grid"], launch.call["threadgroup"], strict=True)
+        ]
+        return run(
+            Launch(launch.definition, launch.call | {"grid": groups, "threadgroup": (1, 1, 1)})
+        )
+
+    with (
+        on_metal(alone) as launches,
+        mock.patch.object(kernel, "current_backend", lambda: _CPU),
+        mock.patch.object(kernel, "cpu", _CPU),
     ):
         yield launches
 

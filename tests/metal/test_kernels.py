@@ -8,13 +8,15 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
+import mlxvision as mv
 from mlxvision._runtime import cpp, cuda
 from mlxvision._runtime.source import METAL_SRC
 
-from ..helpers import DTYPES, assert_close
+from ..helpers import DTYPES, assert_close, vjp
+from ..rois import assert_matches_reference, pyramid
 from . import emulator, typecheck
 from .cases import CASES
-from .pretend import distinct, on_metal
+from .pretend import Launch, as_a_cpu, distinct, on_metal
 
 each_case = pytest.mark.parametrize("case", CASES)
 _type_checked = set()
@@ -48,6 +50,45 @@ def test_is_right_at_gpu_geometry(case):
         assert results
         for actual, expected in results:
             assert_close(actual, expected)
+
+
+def test_a_pyramid_whose_maps_lie_in_different_address_spaces():
+    """Off a Mac all pointers have one type, so this tells the kernel that they differ."""
+
+    def run(launch):
+        source = launch.definition["source"].replace("!mv::alike(", "true || !mv::alike(")
+        assert (source != launch.definition["source"]) == (launch.kernel == "multiscale_roi_align")
+        return emulator.run(Launch(launch.definition | {"source": source}, launch.call))
+
+    rng, sides = np.random.default_rng(0), 2.0 ** np.arange(5)
+    rois = np.float32([[1, 0, 0, side, side] for side in sides])
+    maps, levels = pyramid(rng, (2, 20, 31, 1), 5), {"canonical_scale": 1, "canonical_level": 0}
+    with on_metal(run):
+        assert_matches_reference(
+            "multiscale_roi_align", maps, rois, (2, 3), (1 / sides).tolist(), **levels
+        )
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype"), [(3, mx.uint8), (5, mx.float32), (300, mx.float32)], ids=str
+)
+def test_a_cpus_own_resize_passes_are_clean(channels, dtype):
+    rng = np.random.default_rng(0)
+    x = mx.array(rng.integers(0, 256, (2, 21, 1500 // channels + 4, channels))).astype(dtype)
+    for size in [(4, 9), (30, 13)]:
+        resize = functools.partial(mv.interpolate, size=size, mode="bilinear", antialias=True)
+
+        def both(resize=resize):
+            y = resize(x)
+            return [y] if dtype == mx.uint8 else [y, vjp(resize, x, y)]
+
+        with mx.stream(mx.cpu):
+            expected = both()
+            with as_a_cpu(emulator.run) as launches:
+                results = both()
+        assert "ALONE = true" in launches[0].definition["source"]
+        for actual, known in zip(results, expected, strict=True):
+            assert_close(actual, known)
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs CUDA's compiler")
