@@ -121,10 +121,11 @@ def gather_tiles(
     The others spend longer on finding a pixel, so they take 8 channels of any dtype on a GPU.
     A thread takes `run` rows of bins at a time or, for `None`, its whole share of a column.
     """
-    width = _vector_width(bins, channels, dtype if sums else mx.float16, 1, 4 if sums else 32)
+    many, like = math.prod(bins.size) >= _MANY_BINS, dtype if sums else mx.float16
+    width = _vector_width(bins, channels, like, 1, 4 if sums else 32, many)
     if width == 1 and channels % 3 == 0:  # such as the 21 classes of Pascal VOC
         width = 3
-    enough = _ENOUGH_LONG_GROUPS if math.prod(bins.size) >= _MANY_BINS else _ENOUGH_GROUPS
+    enough = _ENOUGH_LONG_GROUPS if many else _ENOUGH_GROUPS
     return _tiles(bins, count, channels, width, _GATHER_BYTES // dtype.size, enough, run=run)
 
 
@@ -140,7 +141,7 @@ def scatter_tiles(
 
     Of those, a thread takes `run` rows at a time.
     """
-    width = _vector_width(bins, channels, mx.float32, _LANES, 32)
+    width = _vector_width(bins, channels, mx.float32, _LANES, 32, busy=True)
     slab = slab or _SCATTER_SLABS.get(width, 128)
     return _tiles(bins, count, channels, width, slab, _ENOUGH_GROUPS, pixels, run)
 
@@ -156,13 +157,18 @@ def suits_patches(bins: Bins, pixels: int, channels: int) -> bool:
     )
 
 
-def _vector_width(bins: Bins, channels: int, dtype: mx.Dtype, interleaved: int, widest: int) -> int:
-    """V. Where no large power of two divides the channels, a CPU takes any divisor to `widest`."""
+def _vector_width(
+    bins: Bins, channels: int, dtype: mx.Dtype, interleaved: int, widest: int, busy: bool
+) -> int:
+    """V. Where no large power of two divides the channels, a CPU takes any divisor to `widest`.
+
+    So does a GPU with channels first, if bins or pixels alone keep a group's threads `busy`.
+    """
     if bins.channels_first:  # each channel is a read of its own, so few at once are enough
         width, widest = math.gcd(channels, 8), 8
     else:
         width = vector_width(channels, dtype, interleaved)
-    if width < 16 and backend_name() == "CPU":
+    if width < 16 and (backend_name() == "CPU" or (busy and bins.channels_first)):
         return max(width, *(v for v in range(1, widest + 1) if channels % v == 0))
     return width
 

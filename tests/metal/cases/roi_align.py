@@ -56,6 +56,12 @@ def case_roi_align_transposed(rng, dtype):
     yield from pairs
 
 
+def case_roi_align_of_odd_planes(rng, dtype):
+    x = normal(rng, (2, 9, 11, 10), dtype)  # packs of 5, since the bins are many
+    rois = random_rois(rng, 3, x.shape)
+    yield from beside_reference("roi_align", x, rois, (10, 11), channels_first=True)
+
+
 def case_multiscale_roi_align(rng, dtype):
     # The last map has fewer than 8 elements, and takes a launch of its own.
     maps, scales = pyramid(rng, (2, 20, 31, 1), 6, dtype), [2.0**-i for i in range(6)]
