@@ -143,7 +143,7 @@ def _arrays(
 def _kept(op: str, suppress: Callable[..., Any], arrays: list[mx.array]) -> mx.array:
     run: Callable[[], list[mx.array]] = partial(suppress, *arrays)
     try:
-        kept, count = awaited(run) if arrays[1].size <= _BRIEF else run()
+        kept, count = awaited(run) if 0 < arrays[1].size <= _BRIEF else run()
         return head(kept, int(count)) if kept.size else kept
     except ValueError as error:
         if "function transformations" not in str(error):

@@ -126,9 +126,10 @@ def _plan_gather(
 @planned
 def _plan_scatter(bins: Bins, how: Sampling, shape: Shape, dtype: mx.Dtype, count: int) -> Launch:
     regroup, at = _layout(bins, shape, count)
-    pixels, depth = at["N"] * at["H"] * at["W"], at["C"] * math.prod(bins.size)
-    packs = [v for v in _PATCH_PACKS if at["C"] % v == 0 and depth >= _PATCH_MIN_DEPTH]
-    if packs and pixels in _PATCH_PIXELS and suits_patches(bins, pixels, depth):
+    n, height, width, depth = bins.image(shape)
+    pixels, packs = n * height * width, [v for v in _PATCH_PACKS if at["C"] % v == 0]
+    pays = depth >= _PATCH_MIN_DEPTH and pixels in _PATCH_PIXELS
+    if packs and pays and suits_patches(bins, pixels, depth):
         return _plan_patches(how, shape, dtype, packs[-1])
     tiles = scatter_tiles(bins, count, at["C"])
     launch = _SCATTER[how.rule].plan(outputs=[(shape, mx.float32)], **tiles, **at, **how._asdict())
