@@ -24,7 +24,7 @@ const mv::Lanes lane = mv::lanes<ACROSS>(thread_position_in_threadgroup, threads
 // List the taps.
 for (int i = thread_index_in_threadgroup; i < tile.count; i += lane.channels * lane.pixels) {
   const auto sample = tile.sample(positions, settings, i);
-  sample.list(tile.factor(factors, weighted, sample.index), &offsets[i * TAPS], &weights[i * TAPS]);
+  sample.list(tile.factor(factors, weighted, sample.index), &offsets[tile.slot(i, 0)], &weights[tile.slot(i, 0)], tile.slot(0, 1));
 }
 threadgroup_barrier(mem_flags::mem_threadgroup);
 
@@ -34,15 +34,17 @@ const int sums = KIND == mv::sampling::ATTENTION ? tile.rows : tile.count, packs
 const auto image = input + tile.image_base;
 out += tile.result_base;
 for (int y = thread_position_in_threadgroup.y; y < (ACROSS ? packs : sums); y += threads_per_threadgroup.y) {
+  if (ACROSS) tile.template prefetch_pass<V>(image, offsets, y);
   for (int x = thread_position_in_threadgroup.x; x < (ACROSS ? sums : packs); x += threads_per_threadgroup.x) {
     const int first = (ACROSS ? x : y) * run, c = (ACROSS ? y : x) * V;
     mv::Pack<V> sum = mv::filled<V>(0.0f);
     int k = 0;
     do {  // in this form the other ops have no loop here at all
+      if (x == 0) tile.template prefetch_after<V>(image, offsets, first + k);
 #pragma unroll
       for (int t = 0; t < TAPS; ++t) {
-        const int at = offsets[(first + k) * TAPS + t];
-        const float weight = weights[(first + k) * TAPS + t];
+        const int at = offsets[tile.slot(first + k, t)];
+        const float weight = weights[tile.slot(first + k, t)];
         const auto pixel = tile.image.template load<V>(image, max(at, 0) + c * tile.image.channel);
         mv::sampling::accumulate_if(at >= 0, sum, weight, pixel);
       }

@@ -11,6 +11,7 @@
 // @output   position_gradient  float32
 // @output   factor_gradient    float32, if `weighted`
 // @template V, KIND, DIMS, SIDE, CHANNELS_FIRST, ACROSS
+// @template ALONE              the group is a CPU's lone thread
 // @int      weighted, tile_rows, tile_columns
 #include "sampling.h"
 
@@ -29,14 +30,14 @@ position_gradient += tile.first_sample * DIMS;
 const int packs = tile.channels / V;
 
 // A GPU thread that has a sample to itself needs no list. Only grids come ACROSS, and have no factors.
-if (ACROSS && threads > 1) {
+if (ACROSS && !ALONE) {
   for (int i = thread_index_in_threadgroup; i < tile.count; i += threads) {
     const auto sample = tile.sample(positions, settings, i);
     int pixels[TAPS];
 #pragma unroll
     for (int t = 0; t < TAPS; ++t) pixels[t] = sample.offset(t);
-    const mv::Pack<TAPS> sums = tile.template dots<V, TAPS>(image, cotangent, i, pixels, 0, packs, 1);
-    sample.write_slopes(position_gradient, sums.item, 1.0f);
+    const mv::Pack<TAPS> sums = tile.template dots<V>(image, cotangent, i, pixels, 0, packs, 1);
+    sample.write_slopes(position_gradient, sums, 1.0f);
   }
   return;
 }
@@ -46,8 +47,8 @@ for (int i = thread_index_in_threadgroup; i < tile.count; i += threads) {
   const auto sample = tile.sample(positions, settings, i);
 #pragma unroll
   for (int t = 0; t < TAPS; ++t) {
-    offsets[i * TAPS + t] = sample.offset(t);
-    dots[i * TAPS + t] = 0.0f;
+    offsets[tile.slot(i, t)] = sample.offset(t);
+    dots[tile.slot(i, t)] = 0.0f;
   }
 }
 threadgroup_barrier(mem_flags::mem_threadgroup);
@@ -55,21 +56,23 @@ threadgroup_barrier(mem_flags::mem_threadgroup);
 // Take the dot products: in one pass over the tile or, if ACROSS, in one for every V channels.
 // Lanes past the last sample repeat another, since all must join in the shuffles.
 for (int pass = 0; pass < (ACROSS ? packs : 1); ++pass) {
+  if (ACROSS) tile.template prefetch_pass<V>(image, offsets, pass);
   for (int first = 0; first < tile.count; first += lane.pixels) {
     const bool own = first + lane.pixel < tile.count;
     const int i = own ? first + lane.pixel : first;
+    tile.template prefetch_after<V>(image, offsets, i);
     int pixels[TAPS];
 #pragma unroll
-    for (int t = 0; t < TAPS; ++t) pixels[t] = offsets[i * TAPS + t];
-    mv::Pack<TAPS> sums = tile.template dots<V, TAPS>(image, cotangent, i, pixels, pass + lane.channel,
-                                                      ACROSS ? pass + 1 : packs, lane.channels);
+    for (int t = 0; t < TAPS; ++t) pixels[t] = offsets[tile.slot(i, t)];
+    mv::Pack<TAPS> sums = tile.template dots<V>(image, cotangent, i, pixels, pass + lane.channel,
+                                                ACROSS ? pass + 1 : packs, lane.channels);
     for (int mask = 1; mask < lane.channels; mask *= 2) {
 #pragma unroll
       for (int t = 0; t < TAPS; ++t) sums.item[t] += simd_shuffle_xor(sums.item[t], ushort(mask));
     }
     if (!own || lane.channel > 0) continue;
 #pragma unroll
-    for (int t = 0; t < TAPS; ++t) dots[i * TAPS + t] += sums.item[t];
+    for (int t = 0; t < TAPS; ++t) dots[tile.slot(i, t)] += sums.item[t];
   }
 }
 threadgroup_barrier(mem_flags::mem_threadgroup);
@@ -77,6 +80,9 @@ threadgroup_barrier(mem_flags::mem_threadgroup);
 // Weigh them.
 for (int i = thread_index_in_threadgroup; i < tile.count; i += threads) {
   const auto sample = tile.sample(positions, settings, i);
-  const float value = sample.write_slopes(position_gradient, &dots[i * TAPS], tile.factor(factors, weighted, sample.index));
+  mv::Pack<TAPS> sums;
+#pragma unroll
+  for (int t = 0; t < TAPS; ++t) sums.item[t] = dots[tile.slot(i, t)];
+  const float value = sample.write_slopes(position_gradient, sums, tile.factor(factors, weighted, sample.index));
   if (KIND != mv::sampling::GRID && weighted) factor_gradient[tile.first_sample + sample.index] = value;
 }

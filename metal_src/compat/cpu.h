@@ -9,6 +9,8 @@ constexpr uint thread_index_in_simdgroup = 0;
 constexpr uint simdgroup_index_in_threadgroup = 0;
 constexpr uint simdgroups_per_threadgroup = 1;
 
+#define MV_PREFETCH __builtin_prefetch
+
 METAL_FUNC void threadgroup_barrier(mem_flags) {}
 
 template <typename T>

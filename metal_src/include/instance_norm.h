@@ -50,15 +50,13 @@ METAL_FUNC int last_steps(Share s, int slot, int steps) {
   return s.slots.offset(slot) + (ceil_div(s.span.length, steps * s.span.step) - 1) * (steps * s.span.step);
 }
 
-// A CPU thread, which alone has packs this wide, walks its part once for each pack of slots, in
-// strides that the processor does not foresee. Reading the part in order first fills the cache.
+// A CPU thread walks its part once for each pack of slots, in strides that the processor does not
+// foresee. Asking for the part in order first fills the cache.
 template <int V, typename P>
 METAL_FUNC void warm(P array, Share s) {
-  if (V < 16 || s.slots.count == V || s.slots.channels != s.slots.pixel) return;
+  if (s.slots.count == V || s.slots.channels != s.slots.pixel) return;
   const auto p = array + s.span.start;
-  for (int at = 0; at < s.span.length; at += 16) {
-    volatile float seen = float(p[at]);
-  }
+  for (int at = 0; at < s.span.length; at += 16) prefetch(p + at);
 }
 
 // Adds up each of ROWS rows of slots by channel, leaving the totals at the start of the row.

@@ -5,8 +5,8 @@
 namespace mv {
 namespace sampling {
 
-// A tile has at most this many taps. ops/_sampling.py has the same number.
-constant constexpr int TILE_TAPS = 1024;
+// A tile has at most this many taps and samples. ops/_sampling.py has the same numbers.
+constant constexpr int TILE_TAPS = 1024, TILE_SAMPLES = 256;
 
 METAL_FUNC float total(Pack<1> pack) { return pack.item[0]; }
 
@@ -28,6 +28,7 @@ METAL_FUNC float dot(Pack<V> a, Pack<V> b) {
 // FLAT joins all the rows of a grid into one, so that a tile is one run of memory.
 template <int KIND, int DIMS, int SIDE, bool CHANNELS_FIRST, bool FLAT>
 struct Tile {
+  enum { TAPS = Sample<DIMS, SIDE>::TAPS };
   Extent e;
   int group, channels;
   int top, left, rows, columns, count;
@@ -55,9 +56,34 @@ struct Tile {
     return (top + row(i)) * result.row + column * result.column;
   }
 
+  // Where tap t of sample i is listed. In a FLAT tile neighbouring threads, or the lanes of a CPU's
+  // vectors, take neighbouring samples, so those lie side by side.
+  METAL_FUNC int slot(int i, int t) const thread { return FLAT ? t * (TILE_TAPS / TAPS) + i : i * TAPS + t; }
+
+  // A CPU does not foresee the pixels of samples, whose rows may cross many rows of the image.
+  // Before its pass over a pack of channels, this asks for the next pack at every few samples.
+  template <int V, typename P>
+  METAL_FUNC void prefetch_pass(P array, const threadgroup int* offsets, int pack) const thread {
+    for (int c = pack ? (pack + 1) * V : 0; c < min((pack + 2) * V, channels); c += CHANNELS_FIRST ? 1 : V) {
+      for (int i = 0; i < count; i += CHANNELS_FIRST ? 8 : 4) {
+        for (int t = 0; t < TAPS; t += SIDE) prefetch(array + (c * image.channel + max(offsets[slot(i, t)], 0)));
+      }
+    }
+  }
+
+  // Before it takes all the channels of sample i, this asks for a later one, if packs fill cache lines.
+  template <int V, typename P>
+  METAL_FUNC void prefetch_after(P array, const threadgroup int* offsets, int i) const thread {
+    constexpr int AHEAD = 8, LINE = 16;
+    if (V < LINE || i + AHEAD >= count) return;
+    for (int t = 0; t < TAPS; ++t) {
+      for (int c = 0; c < min(channels, 4 * LINE); c += LINE) prefetch(array + (max(offsets[slot(i + AHEAD, t)], 0) + c));
+    }
+  }
+
   // The dot products of the cotangent of sample i with each of its `pixels`, 0 for those outside,
   // over every `step`-th pack of channels from `pack` up to `end`.
-  template <int V, int TAPS, typename P, typename C>
+  template <int V, typename P, typename C>
   METAL_FUNC Pack<TAPS> dots(P input, C cotangent, int i, const thread int* pixels, int pack, int end, int step) const thread {
     Pack<TAPS> sums = filled<TAPS>(0.0f);
     input += pack * V * image.channel;

@@ -1,7 +1,7 @@
 // The pixels that a sample reads, and their weights. grid_sample, ms_deform_attn and deform_conv2d
 // share this rule, forward and backward: pixel centres lie on integers, and a pixel outside the
 // image counts as zero and is never used. (RoIAlign moves such samples onto the edge instead.)
-#include "basics.h"
+#include "pack.h"
 
 namespace mv {
 namespace sampling {
@@ -95,23 +95,22 @@ struct Sample {
     return result;
   }
 
-  // Writes the offset of each tap, and its weight times `factor`.
-  METAL_FUNC void list(float factor, threadgroup int* offsets, threadgroup float* weights) const thread {
+  // Writes the offset of each tap, and its weight times `factor`, `apart` from those of the one before.
+  METAL_FUNC void list(float factor, threadgroup int* offsets, threadgroup float* weights, int apart) const thread {
 #pragma unroll
     for (int tap = 0; tap < TAPS; ++tap) {
-      offsets[tap] = offset(tap);
-      weights[tap] = weight(tap) * factor;
+      offsets[tap * apart] = offset(tap);
+      weights[tap * apart] = weight(tap) * factor;
     }
   }
 
   // From a value for each tap, writes the slopes of their weighted sum, times `factor`, and returns that sum.
-  template <typename P>
-  METAL_FUNC float write_slopes(device float* gradient, P values, float factor) const thread {
+  METAL_FUNC float write_slopes(device float* gradient, Pack<TAPS> values, float factor) const thread {
     float sums[DIMS + 1] = {};
 #pragma unroll
     for (int tap = 0; tap < TAPS; ++tap) {
 #pragma unroll
-      for (int a = 0; a <= DIMS; ++a) sums[a] = fma(weight(tap, a), values[tap], sums[a]);
+      for (int a = 0; a <= DIMS; ++a) sums[a] = fma(weight(tap, a), values.item[tap], sums[a]);
     }
 #pragma unroll
     for (int a = 0; a < DIMS; ++a) {  // a sample that reads nothing gets 0, even under a factor of NaN

@@ -30,7 +30,7 @@ _SCATTER = Kernel("sample_backward")
 _SLOPES = Kernel("sample_slopes")
 
 GRID, ATTENTION, CONVOLUTION = range(3)  # as in metal_src/include/sampling_ops.h
-TILE_TAPS = 1024  # as in metal_src/include/sampling.h
+TILE_TAPS, TILE_SAMPLES = 1024, 256  # as in metal_src/include/sampling.h
 # Up to this many channels, one thread takes them all.
 _FEW_CHANNELS = 4
 
@@ -145,7 +145,6 @@ class _Policy(NamedTuple):
     groups: int
     # Where threads run across samples, the kernel joins all the rows into one.
     flat: bool
-    samples: int = 256
 
 
 # Small groups, in several waves, leave little of a GPU idle at their barrier and at the end.
@@ -154,13 +153,18 @@ _READING = _Policy(threads=128, groups=4096, flat=True)
 _ADDING = _Policy(threads=MAX_THREADS, groups=512, flat=False)
 
 
-def _tuned(policy: _Policy, sampler: Sampler) -> _Policy:
+def _tuned(policy: _Policy, sampler: Sampler, few: bool) -> _Policy:
     """A grid's samples cost a GPU little to place, so it gains from more and smaller tiles.
 
-    Planes do not: each of their channels is read in runs as long as the tile.
+    Planes do not: each of their channels is read in runs as long as the tile. Nor do `few`
+    channels, where a thread needs two samples to outweigh its setting up; nor does a CPU.
     """
-    if sampler.kind != GRID or backend_name() == "CPU":
+    if sampler.kind != GRID:
         return policy
+    if backend_name() == "CPU":
+        return policy._replace(groups=32, flat=True)
+    if few:
+        return policy._replace(threads=TILE_SAMPLES // 2)
     if sampler.channels_first:
         return policy._replace(threads=MAX_THREADS, groups=min(policy.groups, 2048))
     return policy._replace(threads=MAX_THREADS, groups=16384 if policy.flat else 4096)
@@ -220,10 +224,11 @@ def _plan_adding(sampler: Sampler, work: Work, shape: Shape, weighted: bool) -> 
     widths = {lanes: vector_width(work.channels, mx.float32, lanes) for lanes in (32, 16, 8)}
     lanes = max(widths, key=lambda lanes: min(widths[lanes], 4))
     shares = _shares(_ADDING, sampler, work, widths[lanes], lanes)
-    interleaved = shares["V"] > 1 and not shares["ACROSS"] and backend_name() != "CPU"
+    interleaved = shares["V"] > 1 and not shares["ACROSS"] and not shares["ALONE"]
     return _SCATTER.plan(
         outputs=[(shape, mx.float32)],
         APART=lanes if interleaved else 1,
+        STAGED=shares["ACROSS"] and shares["V"] == work.channels and not shares["ALONE"],
         weighted=weighted,
         **shares,
     )
@@ -256,9 +261,9 @@ def _shares(
     Where channels are last and many, up to `lanes` threads share a sample, at `width` channels
     each. A tile holds whole runs of `summed` samples.
     """
-    policy = _tuned(policy, sampler)
     planes, rows, columns = work.result[0] * work.groups, work.rows, work.columns
     few = work.channels <= _FEW_CHANNELS
+    policy = _tuned(policy, sampler, few)
     across = sampler.kind == GRID and (few or sampler.channels_first)
     if across:
         width = work.channels if few else math.gcd(work.channels, _FEW_CHANNELS)
@@ -268,7 +273,7 @@ def _shares(
 
     share = floor2(planes * rows * columns // policy.groups)
     least = max(policy.threads // packs, 64) if across else policy.threads // lanes * summed
-    samples = min(max(share, least), TILE_TAPS // sampler.side**sampler.dims, policy.samples)
+    samples = min(max(share, least), TILE_TAPS // sampler.side**sampler.dims, TILE_SAMPLES)
     tile_columns = min(columns, samples, max(summed, work.compact, samples // rows))
     tile_rows = min(rows, samples // tile_columns)
     sums = tile_rows * tile_columns // summed
@@ -287,6 +292,7 @@ def _shares(
         "SIDE": sampler.side,
         "CHANNELS_FIRST": sampler.channels_first,
         "ACROSS": across,
+        "ALONE": backend_name() == "CPU",
         "tile_rows": tile_rows,
         "tile_columns": tile_columns,
     }

@@ -91,6 +91,15 @@ def test_a_cpus_own_resize_passes_are_clean(channels, dtype):
             assert_close(actual, known)
 
 
+@pytest.mark.parametrize("case", ["few_channels", "volume_channels_first", "bilinear"])
+def test_a_cpus_own_sampling_is_clean(case):
+    with as_a_cpu(emulator.run) as launches:
+        results = list(CASES[f"sampling_{case}"](np.random.default_rng(0), mx.float32))
+    assert any("ALONE = true" in launch.definition["source"] for launch in launches)
+    for actual, expected in results:
+        assert_close(actual, expected)
+
+
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs CUDA's compiler")
 def test_compiles_as_cuda(tmp_path):
     launches = distinct(launch for case in CASES for launch in launches_of(case, mx.bfloat16))

@@ -18,6 +18,12 @@ def case_sampling_hostile(rng, _):
         yield from grid_sample_pairs(rng, mx.float32, shape, size, mode, padding, hostile=True)
 
 
+def case_sampling_few_channels(rng, dtype):
+    # Whole and partial tiles, in which each thread takes two samples.
+    yield from grid_sample_pairs(rng, dtype, (2, 20, 37, 3), (19, 37), hostile=True)
+    yield from grid_sample_pairs(rng, dtype, (2, 5, 4, 2), (19, 37), channels_first=True)
+
+
 def case_sampling_volume_channels_first(rng, _):
     shape, size, settings = (2, 3, 4, 5, 8), (2, 3, 45), ("bilinear", "reflection", True)
     yield from grid_sample_pairs(
