@@ -77,10 +77,6 @@ for (int c = lane.channel * V; c < tile.channels.count; c += step, image += long
     }
     const int target = pooled.at(bin.row, bin.column, c);
     pooled.store<T>(out + result, target, best);
-    if (CHANNELS_FIRST) {
-      for (int v = 0; v < V; ++v) winners[result + (target + v * pooled.channel)] = found.item[v];
-    } else {
-      mv::store_items(winners + result, target, found);
-    }
+    pooled.store_items(winners + result, target, found);
   }
 }

@@ -23,6 +23,12 @@ struct Layout {
       mv::store<T>(p, at, pack);
     }
   }
+
+  template <typename T, int V>
+  METAL_FUNC void store_items(device T* p, int at, Items<T, V> items) const thread {
+    if (!CHANNELS_FIRST) return mv::store_items(p, at, items);
+    for (int v = 0; v < V; ++v) p[at + v * channel] = items.item[v];
+  }
 };
 
 template <bool CHANNELS_FIRST>

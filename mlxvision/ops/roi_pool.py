@@ -37,7 +37,7 @@ _PATCHES = Kernel("roi_pool_patches")
 
 _SHORT_PIXELS = 2**15  # whose numbers fit in 16 bits
 # Bins whose atomic adds a GPU thread may merge. A CPU adds faster than it could compare them.
-_RUN = 4
+_RUN = 7
 # The sums of a patch take 8 KB of threadgroup memory. Chunks of RoIs even out crowded patches.
 _PATCH_ROWS, _PATCH_COLUMNS, _PATCH_CHANNELS, _PATCH_CHUNK = 4, 4, 128, 128
 _PATCH_WIDEST = 512  # of maps: a table spans the rows of a patch
@@ -150,8 +150,9 @@ def _plan_scatter(bins: Bins, scale: float, shape: Shape, dtype: mx.Dtype, count
     overlap = count * math.prod(bins.size) >= _PATCH_BINS_PER_PIXEL * pixels
     fits = width <= _PATCH_WIDEST and patches < 2**16
     if not (overlap and fits and suits_patches(bins, pixels, channels)):
-        tiles = scatter_tiles(bins, count, channels, run=1 if backend_name() == "CPU" else _RUN)
-        return _SCATTER.plan(outputs=outputs, N=n, H=height, W=width, RUN=tiles["run"], **tiles)
+        run = 1 if backend_name() == "CPU" else min(bins.size[0], _RUN)
+        tiles = scatter_tiles(bins, count, channels, run=run)
+        return _SCATTER.plan(outputs=outputs, N=n, H=height, W=width, RUN=run, **tiles)
     vector = math.gcd(channels, 2)  # wider packs leave a GPU too few threads
     return _PATCHES.plan(
         outputs=outputs,
