@@ -108,6 +108,7 @@ METAL_FUNC void across_strips(From source, int from_row, threadgroup float* targ
 template <typename T, int V, int ROUNDING, bool WHOLE, typename From, typename To>
 METAL_FUNC void down_alone(From source, Strides from, To target, Strides to, Taps taps, int images, int length, int channels) {
   const Runs<T, V, ROUNDING> packs = {WHOLE ? 1 : length / channels, from.column, to.column, WHOLE ? length : channels};
+  const Runs<T, 8, ROUNDING> eights = {packs.lines, from.column, to.column, packs.length};
   const Runs<T, 1, ROUNDING> singles = {packs.lines, from.column, to.column, packs.length};
   for (int image = 0; image < images; ++image) {
     for (int row = 0; row < taps.count; ++row) {
@@ -116,6 +117,8 @@ METAL_FUNC void down_alone(From source, Strides from, To target, Strides to, Tap
       const To write = target + (image * to.image + row * to.row);
       if (packs.length >= V) {
         packs.sum(read, from.row, taps.weights + row * taps.room, span.end - span.first, write);
+      } else if (packs.length >= 8) {
+        eights.sum(read, from.row, taps.weights + row * taps.room, span.end - span.first, write);
       } else {
         singles.sum(read, from.row, taps.weights + row * taps.room, span.end - span.first, write);
       }

@@ -24,6 +24,8 @@ _SLAB = 16
 _RESULT_ROWS, _TAP_ROWS = 4, 8
 # Rows are filtered together from this many taps for each step between them.
 _OVERLAP = 1.4
+# Small images share a tile, but leave a CPU's cores this many tiles, of at least these elements.
+_FEWEST_STACKS, _STACK_ELEMENTS = 4, 2**15
 # Threads in a group, at most. With more, each spends too large a share of its time setting up.
 _THREADS = 128
 # The same in Pillow's order, where fewer take 2.5 times as long to shrink an RGB frame.
@@ -73,7 +75,8 @@ def plan_tiles(
     tile_images = 1
     if tile.rows == rows.results:
         largest = max(rows.length * columns.length, rows.results * columns.results) * channels
-        tile_images = max(min(tile.images, images, (2**31 - 1) // largest), 1)
+        share = max(ceil_div(images, _FEWEST_STACKS), _STACK_ELEMENTS // largest)
+        tile_images = max(min(tile.images, images, share, (2**31 - 1) // largest), 1)
 
     row_tiles = ceil_div(rows.results, tile.rows)
     column_tiles = ceil_div(columns.results, tile.columns)
