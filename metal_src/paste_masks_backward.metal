@@ -7,6 +7,7 @@
 // @output   gradient   (K, M, M)
 // @template T
 // @int      M, padding
+#include "long_sum.h"
 #include "paste.h"
 
 const int H = cotangent_shape[1], W = cotangent_shape[2];
@@ -21,12 +22,18 @@ gradient += long(threadgroup_position_in_grid.x) * M;
 
 for (int j = simdgroup_index_in_threadgroup; j < M; j += int(simdgroups_per_threadgroup)) {
   const int left = mv::first_pixel(across, j - 1), right = mv::first_pixel(across, j + 1);
-  float sum = 0.0f;
+  mv::LongSum<1> own = {};
   for (int x = left + lane; x < right; x += lanes) {
-    float column = 0.0f;
-    for (int y = top; y < bottom; ++y) column += mv::weight(mv::blend(down, y), i) * float(image[y * W + x]);
-    sum += mv::weight(mv::blend(across, x), j) * column;
+    const float share = mv::weight(mv::blend(across, x), j);
+    for (int y = top; y < bottom;) {
+      float column = 0.0f;
+      for (const int end = y + min(bottom - y, mv::PART_TERMS); y < end; ++y) {
+        column += mv::weight(mv::blend(down, y), i) * float(image[y * W + x]);
+      }
+      own.part.item[0] += share * column;
+      own.carry();
+    }
   }
-  sum = simd_sum(sum);
+  const float sum = simd_sum(own.total.item[0]);
   if (lane == 0) gradient[j] = T(sum);
 }

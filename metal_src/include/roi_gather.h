@@ -1,4 +1,5 @@
 // Sums the taps of a tile of bins: the forward pass of every RoI op that averages.
+#include "long_sum.h"
 #include "roi_taps.h"
 
 namespace mv {
@@ -48,20 +49,20 @@ METAL_FUNC void walk(M map, P image, L pooled, device T* out, int to, const thre
 // The sum of one bin, listed or not, on top of `blank`. This is rare, so it needs few registers.
 template <int V, typename L, typename P>
 METAL_FUNC Pack<V> sum_any(L map, P image, const threadgroup TapList* lists, Place bin, float blank) {
-  Pack<V> sum = filled<V>(blank);
+  LongSum<V> sum = {filled<V>(blank), filled<V>(0.0f)};
 #pragma unroll 1
   for (int i = 0; i < lists[0].counts[bin.row]; ++i) {
     Tap row = {0, 0.0f};
-    Pack<V> line = filled<V>(0.0f);  // summing by rows keeps the rounding error small
 #pragma unroll 1
     for (int j = -1; j < lists[1].counts[bin.column] && row.at >= 0; ++j) {  // the row's tap comes first
       const Tap found = tap(lists[j >= 0], j < 0 ? bin.row : bin.column, j < 0 ? i : j);
       if (j < 0) row = found;
-      if (j >= 0 && found.at >= 0) accumulate(line, found.weight, map.template load<V>(image, row.at + found.at));
+      if (j >= 0 && found.at >= 0) accumulate(sum.part, row.weight * found.weight, map.template load<V>(image, row.at + found.at));
+      if (j % PART_TERMS == 0) sum.carry();
     }
-    if (row.at >= 0) accumulate(sum, row.weight, line);
   }
-  return sum;
+  sum.carry();
+  return sum.total;
 }
 
 // Each thread sums V channels of `run` bins at a time, on top of `blank`. `out` is the RoI's result.
