@@ -3,7 +3,7 @@
 import numpy as np
 import numpy.typing as npt
 
-Floats = npt.NDArray[np.float32]
+type Floats = npt.NDArray[np.float32]
 
 
 def log_uniform(rng: np.random.Generator, low: int, high: int) -> int:

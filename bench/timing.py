@@ -11,7 +11,7 @@ import torch
 
 from .data import synchronize_torch, torch_device
 
-Timer = Callable[[int], float]
+type Timer = Callable[[int], float]
 
 _BATCH = 10
 # Calls this slow gain nothing from batching.

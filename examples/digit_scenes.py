@@ -14,7 +14,7 @@ from sklearn.datasets import load_digits, load_sample_images
 
 import mlxvision as mv
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 CLASSES = 10
 MAX_DIGITS = 4  # in one scene

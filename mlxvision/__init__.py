@@ -25,7 +25,7 @@ from .ops.resize import adaptive_avg_pool2d, interpolate
 from .ops.roi_align import roi_align, roi_warp
 from .ops.roi_pool import roi_pool
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "adaptive_avg_pool2d",

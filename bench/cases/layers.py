@@ -15,7 +15,7 @@ from mlxvision._runtime import ceil_div
 from .. import scenes
 from ..case import Case, Input, features
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 MEAN, STD = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)
 
 

@@ -16,13 +16,13 @@ import mlxvision as mv
 from .. import scenes
 from ..case import Case, Input, features
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 def workloads() -> Iterator[Case]:
     maps, photos = (8, 256, 256, 64), (8, 512, 512, 3)
     yield _grid_case(maps, required=(1, 1.5), goal=(math.inf, 2.5))
-    yield _grid_case(maps, dtype="float16", gpu_only=True)  # PyTorch 2.14 crashes on the CPU
+    yield _grid_case(maps, dtype="float16", gpu_only=True)  # PyTorch 2.16 crashes on the CPU
     yield _grid_case(maps, zoom=5)
     yield _grid_case(maps, padding="border", zoom=1 / 3)
     yield _grid_case(photos)

@@ -14,7 +14,7 @@ import mlxvision as mv
 
 from .config import Config
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 # ImageNet's statistics, in levels of 8 bits.
 _MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)

@@ -20,7 +20,7 @@ from .config import Config
 from .images import Array, box_scale, padded_shape, prepare, read_image, resized_shape
 from .model import MaskRCNN
 
-Detector = Callable[[Array | mx.array], dict[str, mx.array]]
+type Detector = Callable[[Array | mx.array], dict[str, mx.array]]
 
 
 def make_detector(model: MaskRCNN, min_score: float) -> Detector:

@@ -10,7 +10,7 @@ import mlx.core as mx
 from .tracing import is_traced
 
 # An array, or a list of arrays.
-Tree = Any
+type Tree = Any
 
 
 def custom_op(

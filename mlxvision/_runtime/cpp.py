@@ -12,7 +12,7 @@ _ADDRESS_SPACE = re.compile(r"\b(device|constant|threadgroup|thread)\b")
 
 
 # Turns a match of a threadgroup array's `type`, `name` and `sizes` into its declaration.
-Declare = Callable[[re.Match[str]], str]
+type Declare = Callable[[re.Match[str]], str]
 
 
 def _local(array: re.Match[str]) -> str:

@@ -8,7 +8,6 @@ import struct
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import mlx.core as mx
 
@@ -17,8 +16,6 @@ from .source import Launcher, Shape, Triple, Variant
 from .toolchain import MLX_VERSION
 
 NAME = "CPU"
-
-_R = TypeVar("_R")
 
 _LIBRARY_FLAGS = ("-shared", "-fPIC", "-w")
 _KERNEL_FLAGS = (
@@ -45,7 +42,7 @@ def build(variant: Variant) -> Launcher:
         inputs: Sequence[mx.array], shapes: Sequence[Shape], groups: Triple, threads: Triple
     ) -> list[mx.array]:
         # The primitive takes its shapes and dtypes from these placeholders, then takes their place.
-        outputs = [*map(mx.zeros, shapes, dtypes)]
+        outputs = [*map(mx.zeros, shapes, dtypes, strict=True)]
         if primitive.launch(pack(*fixed, *groups, *map(id, inputs), *map(id, outputs))):
             raise RuntimeError(f"{variant.name}: {primitive.last_error().decode()}")
         return outputs
@@ -53,7 +50,7 @@ def build(variant: Variant) -> Launcher:
     return launch
 
 
-def eagerly(function: Callable[[], _R]) -> _R:
+def eagerly[R](function: Callable[[], R]) -> R:
     """`function()`, with each launch whose inputs are ready run at once, on this thread."""
     primitive = _primitive()
     primitive.set_eager(True)

@@ -3,7 +3,7 @@
 import functools
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, Protocol
 
 import mlx.core as mx
 import numpy as np
@@ -20,9 +20,7 @@ FEWEST_ON_DEVICE = 3
 _REMEMBERED, _LONGEST_KEY = 256, 4096
 _FLAT = frozenset({int, float, bool, str, type(None), mx.Dtype})
 
-Launch = Callable[..., list[mx.array]]
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
+type Launch = Callable[..., list[mx.array]]
 
 
 class Backend(Protocol):
@@ -44,32 +42,32 @@ def backend_name() -> str:
     return current_backend().NAME
 
 
-def planned(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def planned[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Remember what `function` plans for its recent arguments, on each back end.
 
     Python takes longer to work out a launch than a GPU takes to run most of them.
     """
 
     @functools.lru_cache(maxsize=_REMEMBERED)
-    def cached(_: Backend, *args: Any, **kwargs: Any) -> _R:
+    def cached(_: Backend, *args: Any, **kwargs: Any) -> R:
         return function(*args, **kwargs)
 
     @functools.wraps(function)
-    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
         return cached(current_backend(), *args, **kwargs)  # type: ignore[arg-type]
 
     return call
 
 
-def checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """`planned`, for a function that checks settings as users give them, all by position.
 
     Only numbers, strings and tuples or lists of them are remembered, each with its type.
     """
-    cache: dict[tuple[Any, ...], _R] = {}
+    cache: dict[tuple[Any, ...], R] = {}
 
     @functools.wraps(function)
-    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
         values: list[Any] = [*args]
         parts: list[Any] = [current_backend()]
         for value in values:  # grows by the items of each sequence

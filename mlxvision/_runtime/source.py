@@ -28,11 +28,11 @@ TYPE_NAMES = {
 _DECLARATION = re.compile(r"^// @(\w+) +(\w+(?:, \w+)*)", re.MULTILINE)
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
-Constant = mx.Dtype | bool | int
-Shape = tuple[int, ...]
-Triple = tuple[int, int, int]
+type Constant = mx.Dtype | bool | int
+type Shape = tuple[int, ...]
+type Triple = tuple[int, int, int]
 # (inputs, output shapes, threadgroups, threads in each) -> outputs
-Launcher = Callable[[Sequence[mx.array], Sequence[Shape], Triple, Triple], list[mx.array]]
+type Launcher = Callable[[Sequence[mx.array], Sequence[Shape], Triple, Triple], list[mx.array]]
 
 
 @dataclass(frozen=True)

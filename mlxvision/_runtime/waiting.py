@@ -1,7 +1,6 @@
 """For an op that waits for its result, so that it waits only once."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import mlx.core as mx
 import numpy as np
@@ -9,10 +8,8 @@ import numpy as np
 from . import cpu, cuda
 from .kernel import current_backend
 
-_R = TypeVar("_R")
 
-
-def awaited(function: Callable[[], _R]) -> _R:
+def awaited[R](function: Callable[[], R]) -> R:
     """`function()`, for brief launches that the caller will wait for straight away.
 
     On a CPU, handing those to MLX's thread takes longer than running them.

@@ -12,7 +12,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-Pairs = Iterator[tuple[mx.array, Any]]
+type Pairs = Iterator[tuple[mx.array, Any]]
 
 CHECKS: dict[str, Callable[[], Pairs]] = {
     name.removeprefix("check_"): check

@@ -11,7 +11,7 @@ from ..ops._arguments import ArrayLike, as_features, image_shape, integer
 from ..ops.resize import interpolate
 
 _NAME = "FeaturePyramidNetwork"
-Maps = list[mx.array]
+type Maps = list[mx.array]
 
 
 class FeaturePyramidNetwork(Module):

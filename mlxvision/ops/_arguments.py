@@ -10,7 +10,7 @@ import mlx.core as mx
 import numpy as np
 import numpy.typing as npt
 
-ArrayLike = mx.array | npt.NDArray[Any] | Sequence[Any]
+type ArrayLike = mx.array | npt.NDArray[Any] | Sequence[Any]
 
 FLOAT_DTYPES = (mx.float32, mx.float16, mx.bfloat16)
 PIXEL_DTYPES = (*FLOAT_DTYPES, mx.uint8)

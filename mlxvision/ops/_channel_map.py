@@ -18,7 +18,7 @@ NORMALIZE, NORMALIZE_WITH_NOISE, DENORMALIZE = range(3)
 # Elements for a threadgroup: each thread gets enough to repay looking up its channels.
 GROUP_ELEMENTS = 2**14
 
-Links = tuple[tuple[int, int], ...]
+type Links = tuple[tuple[int, int], ...]
 
 
 class ChannelMap(NamedTuple):

@@ -13,7 +13,7 @@ from .._runtime import MAX_THREADS, ceil_div, vmap_over_batch
 PACK = 32
 
 # An op written in plain MLX. It supplies the derivatives that are too rare to earn a kernel.
-Formula = Callable[..., list[mx.array]]
+type Formula = Callable[..., list[mx.array]]
 
 
 @functools.lru_cache(maxsize=256)

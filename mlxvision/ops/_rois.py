@@ -40,7 +40,7 @@ _SCATTER_SLABS = {8: 8 * _LANES, 64: 64}
 # longer than the atomic adds that it saves.
 _PATCH_MIN_CHANNELS, _PATCH_MAX_PIXELS = 64, 2**18
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 class Bins(NamedTuple):

@@ -34,7 +34,7 @@ TILE_TAPS, TILE_SAMPLES = 1024, 256  # as in metal_src/include/sampling.h
 # Up to this many channels, one thread takes them all.
 _FEW_CHANNELS = 4
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 class Work(NamedTuple):
@@ -57,7 +57,7 @@ class Sampler(NamedTuple):
 
     name: str
     kind: int
-    work: Callable[["Sampler", Shape, Shape], Work]
+    work: Callable[[Sampler, Shape, Shape], Work]
     settings: tuple[int, ...]
     dims: int = 2
     side: int = 2

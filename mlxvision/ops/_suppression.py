@@ -163,7 +163,7 @@ def _sweep_on_host(
     keep, survivors = [0] * ceil_div(len(places), 32), []
     for strip in range(len(keep)):
         lists = rows[_first_row(strip) :, : len(places) - 32 * strip]
-        for i, column in enumerate(lists[: 1 + 2 * max(lists[0].max(), 0)].T.tolist()):
+        for i, column in enumerate(lists[: 1 + 2 * max(int(lists[0].max()), 0)].T.tolist()):
             at = 2 * column[0]
             while at > 0 and not keep[column[at - 1]] & column[at]:
                 at -= 2

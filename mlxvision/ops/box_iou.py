@@ -119,7 +119,7 @@ def _op(formula: Formula, eps: float) -> Callable[..., Any]:
         return [of_second(*sets[::-1], cotangent.swapaxes(-1, -2)), of_second(*sets, cotangent)]
 
     def jvp(sets: Sequence[mx.array], tangents: Sequence[mx.array | None]) -> mx.array:
-        pairs = mx.broadcast_arrays(*map(mx.expand_dims, sets, (-2, -3)))
+        pairs = mx.broadcast_arrays(*map(mx.expand_dims, sets, (-2, -3), strict=True))
         moves = [t if t is None else mx.expand_dims(t, -2 - i) for i, t in enumerate(tangents)]
         return Rowwise(formula, (eps,)).tangent(pairs, moves)
 

@@ -27,7 +27,7 @@ BLOCK_SIDE = 256
 # Packs that a thread writes, to repay finding its place.
 PACKS = 16
 
-Pair = int | Sequence[int]
+type Pair = int | Sequence[int]
 
 
 def unfold(

@@ -116,7 +116,7 @@ def _normalise(eps: float, channels_first: bool) -> Callable[..., Any]:
     def vjp(arrays: Sequence[mx.array], cotangents: Any, outputs: Any) -> list[mx.array]:
         gradient, totals = backward(*arrays, outputs[1], cotangents[0])
         sums = mx.split(totals.sum(0), 3)
-        return [gradient, *map(_shaped_like, sums, arrays[1:])]
+        return [gradient, *map(_shaped_like, sums, arrays[1:], strict=True)]
 
     def jvp(arrays: Sequence[mx.array], tangents: Sequence[mx.array | None]) -> list[mx.array]:
         x = arrays[0]

@@ -14,7 +14,7 @@ _OP = "ms_deform_attn"
 _MOST_SAMPLES = TILE_TAPS // 4
 
 # A level's first pixel, width and height.
-_Level = tuple[int, int, int]
+type _Level = tuple[int, int, int]
 
 
 def ms_deform_attn(
@@ -84,7 +84,7 @@ def _sizes(spatial_shapes: Any) -> tuple[tuple[int, int], ...]:
     rows = on_host(_OP, name, spatial_shapes)
     try:
         pairs = [(height, width) for height, width in rows]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{_OP}: {name} must be a list of (H, W), got {rows!r}") from None
     return tuple([(integer(_OP, name, h), integer(_OP, name, w)) for h, w in pairs])
 

@@ -38,7 +38,9 @@ class Launch:
 
 
 def zeros(launch):
-    return list(map(mx.zeros, launch.call["output_shapes"], launch.call["output_dtypes"]))
+    return list(
+        map(mx.zeros, launch.call["output_shapes"], launch.call["output_dtypes"], strict=True)
+    )
 
 
 class _Backend:
