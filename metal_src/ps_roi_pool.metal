@@ -10,6 +10,7 @@
 // @int      pixel_step, bin_step, channel_step  elements from one to the next in `input`
 // @float    scale
 // @float    stray  the result for a RoI that names no image
+#include "long_sum.h"
 #include "roi_cells.h"
 
 constexpr int READS = V > 4 ? 4 : 8;  // in flight together
@@ -29,24 +30,23 @@ for (int b = lane.pixel; b < tile.bins; b += lane.pixels) {
   const mv::Cell cell = grid.cell(tile, bin);
 #pragma unroll 1
   for (int c = lane.channel * V; c < tile.channels.count; c += lane.channels * V) {
-    mv::Pack<V> mean = mv::filled<V>(n == mv::NO_SUCH_IMAGE ? stray : 0.0f);
+    mv::LongSum<V> mean = {mv::filled<V>(n == mv::NO_SUCH_IMAGE ? stray : 0.0f), mv::filled<V>(0.0f)};
     auto pixel = image + (map.at(0, cell.first, c) + cell.bin * bin_step);
     int left = cell.rows * cell.columns, x = 0;
 #pragma unroll 1
     while (left > 0) {
-      mv::Pack<V> part = mv::filled<V>(0.0f);  // summing in parts keeps the rounding error small
 #pragma unroll 1
-      for (const int end = max(left - 64 * READS, 0); left > end; left -= READS) {
+      for (const int end = max(left - mv::PART_TERMS, 0); left > end; left -= READS) {
         mv::Pack<V> values[READS];
         for (int r = 0; r < READS; ++r) {
           values[r] = r < left ? map.load<V>(pixel, 0) : mv::filled<V>(0.0f);
           x = x + 1 < cell.columns ? x + 1 : 0;
           pixel += x ? map.column : map.row - (cell.columns - 1) * map.column;
         }
-        for (int r = 0; r < READS; ++r) mv::accumulate(part, cell.share, values[r]);
+        for (int r = 0; r < READS; ++r) mv::accumulate(mean.part, cell.share, values[r]);
       }
-      mv::accumulate(mean, 1.0f, part);
+      mean.carry();
     }
-    pooled.store<T>(out, pooled.at(bin.row, bin.column, c), mean);
+    pooled.store<T>(out, pooled.at(bin.row, bin.column, c), mean.total);
   }
 }

@@ -11,7 +11,7 @@ import mlxvision as mv
 from .helpers import assert_close, to_numpy, vjp
 
 LEVEL, LENGTH = 0.7, 2**20
-either_way = pytest.mark.parametrize("size", [(4, LENGTH), (LENGTH, 4)], ids=str)
+each_size = pytest.mark.parametrize("size", [(4, LENGTH), (LENGTH, 4), (4096, 4096)], ids=str)
 
 
 @pytest.mark.parametrize("length", [LENGTH, 2**24 + 2**22])
@@ -30,14 +30,14 @@ def test_gradient_of_stretching_a_signal(mode):
     assert_close(gradient, np.full((1, 1, 1), LEVEL * LENGTH))
 
 
-@either_way
+@each_size
 @pytest.mark.parametrize("op", [mv.roi_align, mv.roi_warp, mv.ps_roi_align, mv.ps_roi_pool])
 def test_one_long_bin(op, size):
     box = [0, 1, 1, size[1] - 1, size[0] - 1]
     assert_close(op(mx.full((1, *size, 1), LEVEL), [box], 1), np.full((1, 1, 1, 1), LEVEL))
 
 
-@either_way
+@each_size
 def test_gradient_of_a_long_mask(size):
     op = partial(mv.paste_masks, boxes=[[0, 0, size[1], size[0]]], image_size=size, padding=0)
     mask = mx.ones((1, 1, 1))

@@ -150,7 +150,7 @@ def _plan_scatter(bins: Bins, scale: float, shape: Shape, dtype: mx.Dtype, count
     overlap = count * math.prod(bins.size) >= _PATCH_BINS_PER_PIXEL * pixels
     fits = width <= _PATCH_WIDEST and patches < 2**16
     if not (overlap and fits and suits_patches(bins, pixels, channels)):
-        run = 1 if backend_name() == "CPU" else min(bins.size[0], _RUN)
+        run = 1 if backend_name() == "CPU" else _RUN
         tiles = scatter_tiles(bins, count, channels, run=run)
         return _SCATTER.plan(outputs=outputs, N=n, H=height, W=width, RUN=run, **tiles)
     vector = math.gcd(channels, 2)  # wider packs leave a GPU too few threads

@@ -5,6 +5,8 @@ from unittest import mock
 
 import mlx.core as mx
 
+from mlxvision.ops import _sampling
+
 from ...sampling import attention_pairs, conv_arrays, conv_pairs, grid_sample_pairs
 
 
@@ -20,8 +22,10 @@ def case_sampling_hostile(rng, _):
 
 def case_sampling_few_channels(rng, dtype):
     # Whole and partial tiles, in which each thread takes two samples.
-    yield from grid_sample_pairs(rng, dtype, (2, 20, 37, 3), (19, 37), hostile=True)
-    yield from grid_sample_pairs(rng, dtype, (2, 5, 4, 2), (19, 37), channels_first=True)
+    whole = {name: getattr(_sampling, name)._replace(groups=1) for name in ("_READING", "_ADDING")}
+    with mock.patch.multiple(_sampling, **whole):
+        yield from grid_sample_pairs(rng, dtype, (2, 20, 37, 3), (19, 37), hostile=True)
+        yield from grid_sample_pairs(rng, dtype, (2, 5, 4, 2), (19, 37), channels_first=True)
 
 
 def case_sampling_volume_channels_first(rng, _):
