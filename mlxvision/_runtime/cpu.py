@@ -26,13 +26,16 @@ _KERNEL_FLAGS = (
         "aarch64": ("-mcpu=native",),
     }.get(platform.machine(), ()),
 )
+# GCC would turn loops over a pack into calls to memcpy and memset. Clang is slower with this.
+_GCC_FLAGS = ("-fno-builtin",)
 
 
 def build(variant: Variant) -> Launcher:
     primitive = _primitive()
     source = cpp.compat("common.h", "host.h", "cpu.h") + cpp.host_function(variant)
     source = source.replace("#pragma unroll\n", "#pragma GCC unroll 32\n")  # GCC ignores the first
-    path = toolchain.build(variant.name, source, _LIBRARY_FLAGS + _KERNEL_FLAGS)
+    flags = _LIBRARY_FLAGS + _KERNEL_FLAGS + (_GCC_FLAGS if toolchain.is_gcc() else ())
+    path = toolchain.build(variant.name, source, flags)
     function = ctypes.cast(ctypes.CDLL(str(path)).run_thread, ctypes.c_void_p)
     dtypes = list(variant.outputs.values())
     fixed = function.value, len(variant.inputs), len(dtypes), variant.atomic

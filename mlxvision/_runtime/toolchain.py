@@ -40,6 +40,10 @@ def build(name: str, source: str, flags: Sequence[str]) -> Path:
         return output.replace(cache / f"{stem}.{_digest(output.read_bytes())}")
 
 
+def is_gcc() -> bool:
+    return any("Free Software Foundation" in fact for fact in _environment())
+
+
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:24]
 
