@@ -23,6 +23,16 @@ def test_shrinking_a_signal(mode, length):
     assert to_numpy(vjp(op, x, mx.ones((1, 1, 1)))).sum() == pytest.approx(1, rel=5e-5)
 
 
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_half_gradient_of_a_mean_of_more_pixels_than_half_can_count(channels_first):
+    op = partial(mv.adaptive_avg_pool2d, output_size=1, channels_first=channels_first)
+    x = mx.zeros((2, 3, 300, 300) if channels_first else (2, 300, 300, 3), mx.float16)
+    cotangent = (1000 * mx.arange(6)).astype(mx.float16).reshape(op(x).shape)
+    gradient = vjp(op, x, cotangent)
+    assert gradient.dtype == mx.float16
+    assert_close(gradient, np.broadcast_to(to_numpy(cotangent) / 300**2, x.shape))
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_gradient_of_stretching_a_signal(mode):
     op = partial(mv.interpolate, size=LENGTH, mode=mode)

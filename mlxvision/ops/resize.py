@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import mlx.core as mx
@@ -207,6 +208,8 @@ def _plan(
     result = shape if transposed else resized
     if not shape[0]:
         return [lambda _: [mx.zeros(result, dtype)]]
+    if transposed and mode == "area" and max(size) == 1:
+        return [partial(_spread, result, math.prod(lengths))]
     steps = (None,) * len(size) if scales is None or recompute else scales
     axes = [
         axis(*sizes, mode, align_corners, antialias, transposed)
@@ -215,3 +218,9 @@ def _plan(
     images, channels = (shape[0] * shape[1], 1) if channels_first else (shape[0], shape[-1])
     integer(op, "N·C" if channels_first else "N", images)
     return launches(images, axes, channels, dtype, result, transposed)
+
+
+def _spread(shape: tuple[int, ...], pixels: int, cotangent: mx.array) -> list[mx.array]:
+    """The gradient of a mean over whole images is a view, which nothing has to write or read."""
+    share = cotangent.astype(mx.float32) / pixels
+    return [mx.broadcast_to(share.astype(cotangent.dtype), shape)]
