@@ -7,6 +7,10 @@ namespace mv {
 // Adds N taps of the row at `at`. With N fixed, their reads are all in flight together.
 template <int N, int V, typename L, typename P, typename Taps>
 METAL_FUNC void add_taps(thread Pack<V>& sum, L map, P image, int at, Taps taps) {
+  if (V > 8) {  // that many wide packs would not fit in registers
+    for (int j = N - 1; j >= 0; --j) accumulate(sum, taps[j].weight, map.template load<V>(image, at + taps[j].at));
+    return;
+  }
   Pack<V> pixels[N];
   for (int j = 0; j < N; ++j) pixels[j] = map.template load<V>(image, at + taps[j].at);
   for (int j = N - 1; j >= 0; --j) accumulate(sum, taps[j].weight, pixels[j]);
