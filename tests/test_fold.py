@@ -38,6 +38,12 @@ def test_many_blocks(shape, kernel, stride, channels_first):
     assert_pairs(window_pairs(rng, normal(rng, shape), *settings, channels_first=channels_first))
 
 
+@given(rngs, st.integers(60, 600), *[st.integers(1, 5)] * 3, st.integers(0, 9))
+def test_wide_planes(rng, width, taps, dilation, stride, padding):
+    settings = (2, taps), (1, dilation), (1, padding), (3, stride)
+    assert_pairs(window_pairs(rng, normal(rng, (2, 5, width, 2)), *settings, channels_first=True))
+
+
 @given(rngs, windows())
 def test_fold_is_the_transpose_of_unfold(rng, window):
     size, settings = window

@@ -138,9 +138,11 @@ class Kernel:
             groups: threadgroups along one to three axes. Groups that add to the same element of
                 an `@atomic` array may differ along the first axis only.
             threads: threads in a group, along one to three axes. The CPU uses one thread.
-            values: the body's `@template`, `@int` and `@float` values, by name.
+            values: the body's `@template`, `@int` and `@float` values, by name. The template
+                value `ALONE`, true where a group is the CPU's one thread, need not be given.
         """
         source, backend = self._source, current_backend()
+        values["ALONE"] = backend is cpu
         shapes, dtypes = zip(*outputs, strict=True)
         constants = tuple([values[name] for name in source.templates])
         launchers = self._launchers.setdefault((backend, constants, dtypes), {})

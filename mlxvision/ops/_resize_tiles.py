@@ -89,7 +89,6 @@ def plan_tiles(
         RUN=packs.run,
         ROWS_FIRST=rows_first,
         WHOLE=slabs == 1,
-        ALONE=backend_name() == "CPU",
         STAGE=_STAGE * packs.unit,
         SPANS=(_ROWS + _COLUMNS) * packs.unit,
         WEIGHTS=(_ROW_WEIGHTS + _COLUMN_WEIGHTS) * packs.unit,

@@ -224,11 +224,12 @@ def _plan_adding(sampler: Sampler, work: Work, shape: Shape, weighted: bool) -> 
     widths = {lanes: vector_width(work.channels, mx.float32, lanes) for lanes in (32, 16, 8)}
     lanes = max(widths, key=lambda lanes: min(widths[lanes], 4))
     shares = _shares(_ADDING, sampler, work, widths[lanes], lanes)
-    interleaved = shares["V"] > 1 and not shares["ACROSS"] and not shares["ALONE"]
+    on_gpu = backend_name() != "CPU"
+    interleaved = on_gpu and shares["V"] > 1 and not shares["ACROSS"]
     return _SCATTER.plan(
         outputs=[(shape, mx.float32)],
         APART=lanes if interleaved else 1,
-        STAGED=shares["ACROSS"] and shares["V"] == work.channels and not shares["ALONE"],
+        STAGED=on_gpu and shares["ACROSS"] and shares["V"] == work.channels,
         weighted=weighted,
         **shares,
     )
@@ -292,7 +293,6 @@ def _shares(
         "SIDE": sampler.side,
         "CHANNELS_FIRST": sampler.channels_first,
         "ACROSS": across,
-        "ALONE": backend_name() == "CPU",
         "tile_rows": tile_rows,
         "tile_columns": tile_columns,
     }

@@ -91,10 +91,18 @@ def test_a_cpus_own_resize_passes_are_clean(channels, dtype):
             assert_close(actual, known)
 
 
-@pytest.mark.parametrize("case", ["few_channels", "volume_channels_first", "bilinear"])
-def test_a_cpus_own_sampling_is_clean(case):
+@pytest.mark.parametrize(
+    "case",
+    [
+        "sampling_few_channels",
+        "sampling_volume_channels_first",
+        "sampling_bilinear",
+        "fold_and_unfold",
+    ],
+)
+def test_a_cpus_own_loops_are_clean(case):
     with as_a_cpu(emulator.run) as launches:
-        results = list(CASES[f"sampling_{case}"](np.random.default_rng(0), mx.float32))
+        results = list(CASES[case](np.random.default_rng(0), mx.float32))
     assert any("ALONE = true" in launch.definition["source"] for launch in launches)
     for actual, expected in results:
         assert_close(actual, expected)
