@@ -71,7 +71,7 @@ if (ALONE && ROWS_FIRST) {
   rs::across_alone<T, V, ROUNDING>(staged, held, target, to, column_taps, images * rows, channels);
 } else if (ALONE) {
   if (PILLOW && V <= 4 && V == C) {
-    rs::across_strips<V <= 4 ? V : 1, BETWEEN>(source, from.row, stage, pitch, column_taps, images * height, input[0]);
+    rs::across_pixels<V <= 4 ? V : 1, BETWEEN>(source, from.row, stage, column_taps, images * height);
   } else {
     rs::across_alone<float, V, BETWEEN>(source, from, stage, held, column_taps, images * height, channels);
   }

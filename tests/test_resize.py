@@ -170,6 +170,16 @@ def test_antialiased_bytes_are_within_one_level_of_pillow(mode, source):
             assert np.abs(np.array(y[0], int) - np.array(expected)).max() <= 1
 
 
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_each_channel_of_a_small_pixel_is_within_one_level_of_pillow(channels):
+    image = np.random.default_rng(0).integers(0, 256, (19, 1260, channels), np.uint8)
+    for width in (41, 333, 1261, 4000):  # from the most taps that a tile takes, to the fewest
+        planes = [Image.fromarray(plane) for plane in np.moveaxis(image, 2, 0)]
+        expected = np.dstack([p.resize((width, 19), Image.Resampling.BICUBIC) for p in planes])
+        y = mv.interpolate(image[None], (19, width), mode="bicubic", antialias=True)
+        assert np.abs(np.array(y[0], int) - expected).max() <= 1
+
+
 def test_bytes_stay_within_one_level_of_pillow_when_the_passes_are_separate_launches():
     image = np.random.default_rng(5).integers(0, 256, (15, 1001, 3)).astype(np.uint8)
     expected = Image.fromarray(image)

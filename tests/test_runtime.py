@@ -52,12 +52,14 @@ def test_sizes_compile_no_new_kernel(channels_first):
 
 
 @pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16], ids=str)
-def test_every_half_value_converts_and_rounds_as_mlx_does(dtype):
+@pytest.mark.parametrize("channels", [1, 16])  # a CPU may convert whole packs another way
+def test_every_half_value_converts_and_rounds_as_mlx_does(dtype, channels):
     values = mx.arange(2**16).astype(mx.uint16).view(dtype)
     values = values[mx.array(np.flatnonzero(np.abs(to_numpy(values)) < 1e38))]
     if dtype == mx.bfloat16:  # a GPU may flush what is subnormal in float32
         values = mx.where(mx.abs(values) < 1e-30, 0, values)
     pairs = mx.stack([values[:-1], values[1:]], axis=1).reshape(-1, 1, 2, 1)
+    pairs = mx.concatenate([mx.roll(pairs, c, axis=0) for c in range(channels)], axis=3)
     rois = np.arange(len(pairs))[:, None] * [1, 0, 0, 0, 0] + [0, 0, 0, 2, 1]
     halfway = (pairs.astype(mx.float32) / 2).sum(2, keepdims=True)  # every one is a tie
     assert mx.array_equal(mv.roi_align(pairs, rois, 1, aligned=True), halfway.astype(dtype))

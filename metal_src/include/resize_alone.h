@@ -18,13 +18,10 @@ struct Runs {
     for (int k = 0; k < N; ++k) kept[k] = weights[k];
     for (int line = 0; line < lines; ++line) {
       for (int c = 0; c < length; c += V) {
-        const From from = source + (line * from_hop + min(c, length - V));
-        const To to = target + (line * to_hop + min(c, length - V));
-        for (int v = 0; v < V; ++v) {
-          float sum = 0.0f;
-          for (int k = 0; k < N; ++k) sum = fma(kept[k], float((from + k * stride)[v]), sum);
-          to[v] = T(rounded<ROUNDING>(sum));
-        }
+        const int at = min(c, length - V);
+        Pack<V> sums = filled<V>(0.0f);
+        for (int k = 0; k < N; ++k) accumulate(sums, kept[k], load_every<V>(source + (line * from_hop + at), k * stride, 1));
+        store_every<T>(target, line * to_hop + at, 1, rounded<ROUNDING>(sums));
       }
     }
   }
@@ -40,16 +37,15 @@ struct Runs {
     constexpr int LINES = V > 4 ? 1 : 4;  // whose sums need not wait for each other
     for (int line = 0; line < lines; line += LINES) {
       for (int c = 0; c < length; c += V) {
-        float sums[LINES][V] = {};
+        const int at = min(c, length - V);
+        Pack<V> sums[LINES] = {};
         for (int k = 0; k < count; ++k) {
           for (int i = 0; i < LINES; ++i) {
-            const From from = source + (min(line + i, lines - 1) * from_hop + min(c, length - V) + k * stride);
-            for (int v = 0; v < V; ++v) sums[i][v] = fma(weights[k], float(from[v]), sums[i][v]);
+            accumulate(sums[i], weights[k], load_every<V>(source, min(line + i, lines - 1) * from_hop + at + k * stride, 1));
           }
         }
         for (int i = 0; i < LINES; ++i) {
-          const To to = target + (min(line + i, lines - 1) * to_hop + min(c, length - V));
-          for (int v = 0; v < V; ++v) to[v] = T(rounded<ROUNDING>(sums[i][v]));
+          store_every<T>(target, min(line + i, lines - 1) * to_hop + at, 1, rounded<ROUNDING>(sums[i]));
         }
       }
     }
@@ -71,38 +67,55 @@ METAL_FUNC void across_alone(From source, Strides from, To target, Strides to, T
 }
 
 // The same in Pillow's order, for pixels of V ≤ 4 channels, which would not fill a CPU's vectors.
-// It turns strips of LINES rows on their side, so that a pack has one column of them all.
-// The last argument is any element of the source, for its type.
-template <int V, int ROUNDING, typename From, typename In>
-METAL_FUNC void across_strips(From source, int from_row, threadgroup float* target, int to_row, Taps taps, int lines, In) {
-  constexpr int SLOT = V == 3 ? 4 : V, LINES = 64 / SLOT, WIDTH = 2 * MOST_TAPS;
-  In row[WIDTH * V + 1] = {}, turned[WIDTH][LINES * SLOT] = {};
-  for (int top = 0; top < lines; top += LINES) {
-    const int height = min(LINES, lines - top);
-    for (int column = 0; column < taps.count;) {
-      const int first = taps.spans[column].first, width = min(WIDTH, taps.spans[taps.count - 1].end - first);
-      for (int line = 0; line < height; ++line) {
-        const From pixels = source + ((top + line) * from_row + (first - taps.origin) * V);
-        for (int i = 0; i < width * V; ++i) row[i] = pixels[i];
-#pragma unroll
-        for (int x = 0; x < width; ++x) {  // as a whole, or the compiler would piece it together
-          *(thread Items<In, SLOT>*)&turned[x][line * SLOT] = *(const thread Items<In, SLOT>*)&row[x * V];
+// A pack has EACH neighbouring taps instead. Weights of 0 pad it, so the source must be finite.
+template <int V, int ROUNDING, typename From>
+METAL_FUNC void across_pixels(From source, int from_row, threadgroup float* target, Taps taps, int lines) {
+  constexpr int EACH = 8 / V, LINES = 8, WIDTH = 2 * MOST_TAPS, PITCH = WIDTH * V + 8, PACKS = 2 * WIDTH;
+  float rows[LINES * PITCH] = {};
+  Pack<8> weights[PACKS];
+  const int most = PACKS / ceil_div(taps.room, EACH);
+  for (int left = 0, right = 0; left < taps.count; left = right) {
+    // Take the columns whose taps and weights fit, and give each channel a copy of the weights.
+    const int first = taps.spans[left].first;
+    for (int at = 0; right < min(taps.count, left + most) && taps.spans[right].end - first <= WIDTH; ++right) {
+      const int count = taps.spans[right].end - taps.spans[right].first;
+      for (int k = 0; k < count; k += EACH, ++at) {
+        for (int i = 0; i < 8; ++i) {
+          weights[at].item[i] = i < min(EACH, count - k) * V ? taps.weights[right * taps.room + k + i / V] : 0.0f;
         }
       }
-      for (; column < taps.count && taps.spans[column].end <= first + width; ++column) {
-        const Span span = taps.spans[column];
-        Pack<LINES * SLOT> sums = filled<LINES * SLOT>(0.0f);
-        for (int k = 0; k < span.end - span.first; ++k) {
-          const float weight = taps.weights[column * taps.room + k];
-          for (int i = 0; i < LINES * SLOT; ++i) sums.item[i] = fma(weight, float(turned[span.first - first + k][i]), sums.item[i]);
+    }
+    const int length = (taps.spans[right - 1].end - first) * V;
+    for (int top = 0; top < lines; top += LINES) {
+      const int height = min(LINES, lines - top);
+      for (int line = 0; line < height; ++line) {
+        const From pixels = source + ((top + line) * from_row + (first - taps.origin) * V);
+        for (int i = 0; i < length && top + line + LINES < lines; i += 64) prefetch(pixels + (LINES * from_row + i));
+        for (int i = 0; i < length; ++i) rows[line * PITCH + i] = float(pixels[i]);
+      }
+      for (int column = left, at = 0; column < right; ++column) {
+        const int count = ceil_div(taps.spans[column].end - taps.spans[column].first, EACH);
+        const thread float* const pixels = rows + (taps.spans[column].first - first) * V;
+        Pack<8> sums[LINES] = {};
+        for (int k = 0; k < count; ++k) {
+          for (int i = 0; i < 8; ++i) {
+            for (int line = 0; line < LINES; ++line) {
+              sums[line].item[i] = fma(weights[at + k].item[i], pixels[line * PITCH + k * EACH * V + i], sums[line].item[i]);
+            }
+          }
         }
-        sums = rounded<ROUNDING>(sums);
+        at += count;
         for (int line = 0; line < height; ++line) {
-          for (int v = 0; v < V; ++v) target[(top + line) * to_row + column * V + v] = sums.item[line * SLOT + v];
+          for (int v = 0; v < V; ++v) {
+            float sum = sums[line].item[v];
+            for (int k = 1; k < EACH; ++k) sum += sums[line].item[k * V + v];
+            target[((top + line) * taps.count + column) * V + v] = sum;
+          }
         }
       }
     }
   }
+  for (int i = 0; i < lines * taps.count * V; ++i) target[i] = rounded<ROUNDING>(target[i]);
 }
 
 template <typename T, int V, int ROUNDING, bool WHOLE, typename From, typename To>

@@ -32,7 +32,7 @@ _GCC_FLAGS = ("-fno-builtin",)
 
 def build(variant: Variant) -> Launcher:
     primitive = _primitive()
-    source = cpp.compat("common.h", "host.h", "cpu.h") + cpp.host_function(variant)
+    source = cpp.compat("common.h", "host.h", "cpu.h", "cpu_f16c.h") + cpp.host_function(variant)
     source = source.replace("#pragma unroll\n", "#pragma GCC unroll 32\n")  # GCC ignores the first
     flags = _LIBRARY_FLAGS + _KERNEL_FLAGS + (_GCC_FLAGS if toolchain.is_gcc() else ())
     path = toolchain.build(variant.name, source, flags)

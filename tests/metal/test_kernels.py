@@ -70,7 +70,9 @@ def test_a_pyramid_whose_maps_lie_in_different_address_spaces():
 
 
 @pytest.mark.parametrize(
-    ("channels", "dtype"), [(3, mx.uint8), (5, mx.float32), (300, mx.float32)], ids=str
+    ("channels", "dtype"),
+    [(3, mx.uint8), (4, mx.uint8), (5, mx.float32), (300, mx.float32)],
+    ids=str,
 )
 def test_a_cpus_own_resize_passes_are_clean(channels, dtype):
     rng = np.random.default_rng(0)
