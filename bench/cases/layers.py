@@ -10,12 +10,11 @@ import torch
 import torch.nn.functional as F
 
 import mlxvision as mv
-from mlxvision._runtime import ceil_div
+from mlxvision._runtime import Shape, ceil_div
 
 from .. import scenes
 from ..case import Case, Input, features
 
-type Shape = tuple[int, ...]
 MEAN, STD = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)
 
 

@@ -12,11 +12,10 @@ import torchvision
 from torch.nn import functional
 
 import mlxvision as mv
+from mlxvision._runtime import Shape
 
 from .. import scenes
 from ..case import Case, Input, features
-
-type Shape = tuple[int, ...]
 
 
 def workloads() -> Iterator[Case]:

@@ -25,6 +25,7 @@ from .kernel import (
     planned,
     vector_width,
 )
+from .source import Shape
 from .toolchain import MLX_VERSION
 from .waiting import awaited, head
 
@@ -40,6 +41,7 @@ __all__ = [
     "MLX_VERSION",
     "Kernel",
     "Launch",
+    "Shape",
     "awaited",
     "backend_name",
     "broadcast_mapped",

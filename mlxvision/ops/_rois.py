@@ -11,6 +11,7 @@ from .._runtime import (
     MAX_THREADS,
     Kernel,
     Launch,
+    Shape,
     backend_name,
     broadcast_mapped,
     ceil_div,
@@ -39,8 +40,6 @@ _SCATTER_SLABS = {8: 8 * _LANES, 64: 64}
 # Patches pay from two SIMD groups' worth of channels, until searching the RoIs for each patch takes
 # longer than the atomic adds that it saves.
 _PATCH_MIN_CHANNELS, _PATCH_MAX_PIXELS = 64, 2**18
-
-type Shape = tuple[int, ...]
 
 
 class Bins(NamedTuple):

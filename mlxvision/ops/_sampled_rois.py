@@ -11,6 +11,7 @@ from .._runtime import (
     MAX_THREADS,
     Kernel,
     Launch,
+    Shape,
     backend_name,
     ceil_div,
     checked,
@@ -21,7 +22,6 @@ from .._runtime import (
 from ._arguments import integer, positive
 from ._rois import (
     Bins,
-    Shape,
     as_bins,
     gather_tiles,
     merge_rois,

@@ -15,6 +15,7 @@ from .._runtime import (
     MAX_THREADS,
     Kernel,
     Launch,
+    Shape,
     backend_name,
     ceil_div,
     custom_op,
@@ -33,8 +34,6 @@ GRID, ATTENTION, CONVOLUTION = range(3)  # as in metal_src/include/sampling_ops.
 TILE_TAPS, TILE_SAMPLES = 1024, 256  # as in metal_src/include/sampling.h
 # Up to this many channels, one thread takes them all.
 _FEW_CHANNELS = 4
-
-type Shape = tuple[int, ...]
 
 
 class Work(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from .._runtime import custom_op, planned, vmap_over_batch
+from .._runtime import Shape, custom_op, planned, vmap_over_batch
 from ._arguments import ArrayLike, as_features, as_float32, check_item_size, image_shape, integers
-from ._sampling import CONVOLUTION, Sampler, Shape, Work, differentiable, slopes, transposed
+from ._sampling import CONVOLUTION, Sampler, Work, differentiable, slopes, transposed
 
 _OP = "deform_conv2d"
 # Columns are made in pieces of at most this size. It holds a detector's usual largest layer, two

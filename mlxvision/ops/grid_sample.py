@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import mlx.core as mx
 import numpy as np
 
-from .._runtime import checked
+from .._runtime import Shape, checked
 from ._arguments import ArrayLike, as_features, as_float32, check_item_size, choice, integers
-from ._sampling import GRID, Sampler, Shape, Work, differentiable
+from ._sampling import GRID, Sampler, Work, differentiable
 
 # The pixels that each mode reads along one axis.
 _SIDES = {"nearest": 1, "bilinear": 2, "bicubic": 4}

@@ -5,9 +5,9 @@ from typing import Any
 
 import mlx.core as mx
 
-from .._runtime import checked, planned
+from .._runtime import Shape, checked, planned
 from ._arguments import ArrayLike, as_features, as_float32, check_item_size, integer, on_host
-from ._sampling import ATTENTION, TILE_TAPS, Sampler, Shape, Work, differentiable
+from ._sampling import ATTENTION, TILE_TAPS, Sampler, Work, differentiable
 
 _OP = "ms_deform_attn"
 # One threadgroup sums all the samples of a query, at four taps each.

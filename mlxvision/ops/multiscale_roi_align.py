@@ -9,7 +9,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from .._runtime import Kernel, Launch, checked, planned
+from .._runtime import Kernel, Launch, Shape, checked, planned
 from ._arguments import (
     ArrayLike,
     as_features,
@@ -19,7 +19,7 @@ from ._arguments import (
     on_host,
     positive,
 )
-from ._rois import Bins, Shape, as_bins, as_rois
+from ._rois import Bins, as_bins, as_rois
 from ._sampled_rois import (
     ALIGNED,
     UNALIGNED,

@@ -6,9 +6,9 @@ from typing import Any
 
 import mlx.core as mx
 
-from .._runtime import MAX_THREADS, Kernel, Launch, ceil_div, planned
+from .._runtime import MAX_THREADS, Kernel, Launch, Shape, ceil_div, planned
 from ._arguments import ArrayLike
-from ._rois import Bins, Shape, scatter_tiles, suits_patches
+from ._rois import Bins, scatter_tiles, suits_patches
 from ._sampled_rois import ALIGNED, CELLS, Sampling, checking, plan_gather, pooling_op
 from ._sizes import evenly
 from ._transpose import plan_transpose

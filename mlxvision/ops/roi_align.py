@@ -6,9 +6,9 @@ from functools import partial
 
 import mlx.core as mx
 
-from .._runtime import Kernel, Launch, planned
+from .._runtime import Kernel, Launch, Shape, planned
 from ._arguments import ArrayLike
-from ._rois import Bins, Shape
+from ._rois import Bins
 from ._sampled_rois import (
     ALIGNED,
     UNALIGNED,

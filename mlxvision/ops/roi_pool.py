@@ -10,6 +10,7 @@ import mlx.core as mx
 from .._runtime import (
     Kernel,
     Launch,
+    Shape,
     backend_name,
     ceil_div,
     checked,
@@ -21,7 +22,6 @@ from .._runtime import (
 from ._arguments import ArrayLike, positive
 from ._rois import (
     Bins,
-    Shape,
     as_bins,
     gather_tiles,
     merge_rois,
