@@ -5,9 +5,9 @@
 // @input    input  (N, L, kh·kw·C), or (N, C·kh·kw, L)
 // @output   out    (N, H, W, C), or channels first
 // @template T, V, CHANNELS_FIRST
-// @template ALONE  the group is a CPU's lone thread
+// @template IN_CACHE  for a CPU: see fold_in_cache.h
 // @int      H, W, kh, kw, dh, dw, ph, pw, sh, sw, block_depth, block_columns, block_rows
-#include "windows.h"
+#include "fold_in_cache.h"
 
 threadgroup mv::Cover covers[2][256];  // of the block's rows, and of its columns
 
@@ -24,6 +24,14 @@ const mv::Extent columns = mv::next_extent(n, block_columns, W), rows = mv::next
 const auto source = input + long(n) * (OH * OW * taps * C);
 out += long(n) * (H * W * C);
 
+if (IN_CACHE) {
+  if (!CHANNELS_FIRST) mv::fold::pixels(source, out, down, across, C, rows, columns, depth);
+  for (int c = depth.first; CHANNELS_FIRST && c < depth.end(); ++c) {
+    mv::fold::plane(source + c * from.channel, out + c * map.channel, down, across, rows, columns);
+  }
+  return;
+}
+
 for (int i = thread_index_in_threadgroup; i < rows.count + columns.count; i += lanes.x * lanes.y * lanes.z) {
   const bool is_row = i < rows.count;
   const int p = is_row ? i : i - rows.count;
@@ -34,27 +42,6 @@ for (int i = thread_index_in_threadgroup; i < rows.count + columns.count; i += l
   covers[is_row ? 0 : 1][p].count = found.count;
 }
 threadgroup_barrier(mem_flags::mem_threadgroup);
-
-// In a plane, one tap of neighbouring windows is a run of memory, which a lone thread adds to a whole line.
-if (ALONE && CHANNELS_FIRST && OW >= 8) {
-  for (int c = depth.first; c < depth.first + depth.count; ++c) {
-    for (int i = 0; i < rows.count; ++i) {
-      float line[256];
-      for (int j = 0; j < columns.count; ++j) line[j] = 0.0f;
-      for (int tap = 0; tap < kw; ++tap) {
-        const int offset = across.pixel(0, tap) - columns.first, first = mv::ceil_div(max(-offset, 0), sw);
-        const int end = min(mv::ceil_div(max(columns.count - offset, 0), sw), OW);
-        for (int a = 0; a < covers[0][i].count; ++a) {
-          const auto run = source + (covers[0][i].first + a * covers[0][i].step + from.at(0, tap, c));
-          for (int window = first; window < end; ++window) line[offset + window * sw] += float(run[window]);
-        }
-      }
-      const auto target = out + map.at(rows.first + i, columns.first, c);
-      for (int j = 0; j < columns.count; ++j) target[j] = T(line[j]);
-    }
-  }
-  return;
-}
 
 for (int k = lane.x * V; k < depth.count; k += lanes.x * V) {
   const int c = depth.first + k;

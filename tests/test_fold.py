@@ -1,4 +1,5 @@
 from functools import partial
+from unittest import mock
 
 import mlx.core as mx
 import numpy as np
@@ -44,6 +45,15 @@ def test_wide_planes(rng, width, taps, dilation, stride, padding):
     assert_pairs(window_pairs(rng, normal(rng, (2, 5, width, 2)), *settings, channels_first=True))
 
 
+@pytest.mark.parametrize(("channels", "channels_first"), [(17, False), (70, False), (3, True)])
+@given(rngs, windows(), st.sampled_from([mx.float32, mx.float16]))
+def test_windows_that_cross_a_cpus_blocks(channels, channels_first, rng, window, dtype):
+    (height, width), settings = window
+    x = normal(rng, (2, height + 9, width + 70, channels), dtype)
+    with mock.patch("mlxvision.ops.fold._SUMS", 256):
+        assert_pairs(window_pairs(rng, x, *settings, channels_first=channels_first))
+
+
 @given(rngs, windows())
 def test_fold_is_the_transpose_of_unfold(rng, window):
     size, settings = window
@@ -76,12 +86,13 @@ def test_nan_stays_in_its_windows():
     assert_close(mv.fold(columns, 3, 3, padding=1), x)
 
 
-def test_huge_settings():
-    x = mx.arange(1.0, 5).reshape(1, 2, 2, 1)
+@pytest.mark.parametrize("channels", [1, 16])
+def test_huge_settings(channels):
+    x = mx.repeat(mx.arange(1.0, 5).reshape(1, 2, 2, 1), channels, 3)
     settings = {"kernel_size": 1, "dilation": 2**31 - 1, "padding": 10**9, "stride": 10**9}
     columns = mv.unfold(x, **settings)
-    assert columns.flatten().tolist() == [0, 0, 0, 0, 1, 0, 0, 0, 0]
-    assert mv.fold(columns + 1, 2, **settings).flatten().tolist() == [2, 0, 0, 0]
+    assert columns[..., -1].flatten().tolist() == [0, 0, 0, 0, 1, 0, 0, 0, 0]
+    assert mv.fold(columns + 1, 2, **settings)[..., -1].flatten().tolist() == [2, 0, 0, 0]
 
 
 @pytest.mark.parametrize("channels_first", [False, True])

@@ -23,6 +23,8 @@ METAL_FUNC Layout<CHANNELS_FIRST> columns(int windows, int taps, int C) {
 
 struct Extent {
   int first, count;
+
+  METAL_FUNC int end() const thread { return first + count; }
 };
 
 // Takes one axis's block from a group's index, and leaves the index of the slower axes.

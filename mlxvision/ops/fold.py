@@ -10,6 +10,8 @@ from .._runtime import (
     MAX_THREADS,
     Kernel,
     Launch,
+    Shape,
+    backend_name,
     ceil_div,
     checked,
     linear_op,
@@ -26,6 +28,7 @@ _FOLD = Kernel("fold")
 BLOCK_SIDE = 256
 # Packs that a thread writes, to repay finding its place.
 PACKS = 16
+_SUMS = 4096  # as in fold_in_cache.h
 
 type Pair = int | Sequence[int]
 
@@ -187,13 +190,17 @@ def _plan_fold(
     if not n:
         return lambda _: [mx.zeros(result, dtype)]
     vector = _vector_width(channels, dtype, windows.channels_first)
+    pixels, planar = (n, *size, channels), windows.channels_first
+    in_cache = backend_name() == "CPU" and _has_long_runs(windows, size, channels)
     packs = max(PACKS // vector, 4)  # each is the sum of many
+    blocks = _cached_blocks(pixels, planar) if in_cache else _blocks(pixels, vector, packs, planar)
     return _FOLD.plan(
         outputs=[(result, dtype)],
+        IN_CACHE=in_cache,
         H=size[0],
         W=size[1],
         **windows.settings(dtype, vector),
-        **_blocks((n, *size, channels), vector, packs, windows.channels_first),
+        **blocks,
     )
 
 
@@ -205,7 +212,7 @@ def _vector_width(channels: int, dtype: mx.Dtype, planar: bool) -> int:
 
 def _blocks(shape: tuple[int, ...], vector: int, packs: int, planar: bool) -> dict[str, Any]:
     """Threadgroups over (N, rows, columns, depth), whose threads follow the result in memory."""
-    n, rows, columns, depth = shape
+    _, rows, columns, depth = shape
     x = 1 if planar else evenly(depth // vector, MAX_THREADS)
     y = evenly(columns, MAX_THREADS // x)
     z = evenly(rows, min(MAX_THREADS // (x * y), 64))
@@ -214,11 +221,35 @@ def _blocks(shape: tuple[int, ...], vector: int, packs: int, planar: bool) -> di
     packs //= ceil_div(block_columns, y)
     block_rows = evenly(rows, min(z * packs, BLOCK_SIDE))
     packs //= ceil_div(block_rows, z)
-    block_depth = x * vector * packs
+    return _grid(shape, (x, y, z), block_rows, block_columns, x * vector * packs)
+
+
+def _has_long_runs(windows: _Windows, size: Shape, channels: int) -> bool:
+    """Whether fold_in_cache.h would add enough neighbouring elements at once to beat a gather."""
+    if windows.channels_first:
+        return windows.counts(size)[1] >= 8
+    return channels * (windows.taps[1] if windows.dilation[1] == 1 else 1) >= 16
+
+
+def _cached_blocks(shape: Shape, planar: bool) -> dict[str, Any]:
+    """Blocks of at most `_SUMS` elements or, if `planar`, of planes that large."""
+    _, rows, columns, depth = shape
+    held = 1 if planar else evenly(depth, _SUMS // 8)
+    # Windows are read in pieces where they cross a block's edge, so a block has a few rows.
+    block_columns = evenly(columns, _SUMS // held // min(rows, 4))
+    block_rows = evenly(rows, _SUMS // held // block_columns)
+    planes = evenly(depth, ceil_div(_SUMS // 4, block_rows * block_columns))
+    return _grid(shape, (1,), block_rows, block_columns, planes if planar else held)
+
+
+def _grid(
+    shape: tuple[int, ...], threads: Shape, block_rows: int, block_columns: int, block_depth: int
+) -> dict[str, Any]:
+    n, rows, columns, depth = shape
     blocks = ceil_div(depth, block_depth) * ceil_div(columns, block_columns)
     return {
         "groups": (n * blocks * ceil_div(rows, block_rows),),
-        "threads": (x, y, z),
+        "threads": threads,
         "block_depth": block_depth,
         "block_columns": block_columns,
         "block_rows": block_rows,

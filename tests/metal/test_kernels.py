@@ -105,7 +105,8 @@ def test_a_cpus_own_resize_passes_are_clean(channels, dtype):
 def test_a_cpus_own_loops_are_clean(case):
     with as_a_cpu(emulator.run) as launches:
         results = list(CASES[case](np.random.default_rng(0), mx.float32))
-    assert any("ALONE = true" in launch.definition["source"] for launch in launches)
+    flag = "IN_CACHE" if case == "fold_and_unfold" else "ALONE"
+    assert any(f"{flag} = true" in launch.definition["source"] for launch in launches)
     for actual, expected in results:
         assert_close(actual, expected)
 
