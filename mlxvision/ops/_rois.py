@@ -135,12 +135,13 @@ def scatter_tiles(
     pixels: int | None = None,
     slab: int | None = None,
     run: int = 1,
+    width: int | None = None,
 ) -> dict[str, Any]:
     """The same where threads add V interleaved channels, to `pixels` or else to a tile's bins.
 
-    Of those, a thread takes `run` rows at a time.
+    Of those, a thread takes `run` rows at a time. `width` sets V.
     """
-    width = _vector_width(bins, channels, mx.float32, _LANES, 32, busy=True)
+    width = width or _vector_width(bins, channels, mx.float32, _LANES, 32, busy=True)
     slab = slab or _SCATTER_SLABS.get(width, 128)
     return _tiles(bins, count, channels, width, slab, _ENOUGH_GROUPS, pixels, run)
 

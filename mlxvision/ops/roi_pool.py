@@ -38,6 +38,8 @@ _PATCHES = Kernel("roi_pool_patches")
 _SHORT_PIXELS = 2**15  # whose numbers fit in 16 bits
 # Bins whose atomic adds a GPU thread may merge. A CPU adds faster than it could compare them.
 _RUN = 7
+# With channels first, a core adds every RoI to this many planes, which stay in its cache.
+_CPU_PLANES = 4
 # The sums of a patch take 8 KB of threadgroup memory. Chunks of RoIs even out crowded patches.
 _PATCH_ROWS, _PATCH_COLUMNS, _PATCH_CHANNELS, _PATCH_CHUNK = 4, 4, 128, 128
 _PATCH_WIDEST = 512  # of maps: a table spans the rows of a patch
@@ -150,8 +152,12 @@ def _plan_scatter(bins: Bins, scale: float, shape: Shape, dtype: mx.Dtype, count
     overlap = count * math.prod(bins.size) >= _PATCH_BINS_PER_PIXEL * pixels
     fits = width <= _PATCH_WIDEST and patches < 2**16
     if not (overlap and fits and suits_patches(bins, pixels, channels)):
-        run = 1 if backend_name() == "CPU" else _RUN
-        tiles = scatter_tiles(bins, count, channels, run=run)
+        on_cpu = backend_name() == "CPU"
+        run = 1 if on_cpu else _RUN
+        if on_cpu and bins.channels_first:
+            tiles = scatter_tiles(bins, count, channels, slab=_CPU_PLANES, width=1)
+        else:
+            tiles = scatter_tiles(bins, count, channels, run=run)
         return _SCATTER.plan(outputs=outputs, N=n, H=height, W=width, RUN=run, **tiles)
     vector = math.gcd(channels, 2)  # wider packs leave a GPU too few threads
     return _PATCHES.plan(
