@@ -21,6 +21,7 @@
 // @float    row_step, row_residue, row_shift, row_radius
 // @float    column_step, column_residue, column_shift, column_radius
 #include "resize_alone.h"
+#include "resize_line.h"
 
 namespace rs = mv::resize;
 threadgroup rs::Stage<STAGE> stages[1];
@@ -48,6 +49,16 @@ const rs::Edge<PILLOW> row_edge = {
 const rs::Edge<PILLOW> column_edge = {
     rs::filter<PILLOW>(column_kind, W, OW, transposed, column_step, column_residue, column_shift, column_radius),
     left, columns, column_room};
+if (ALONE && V < 4 && V == C && H == 1 && OH == 1 && (column_kind == rs::NEAREST || column_kind == rs::LINEAR)) {
+  const auto signals = input + long(image) * (W * C);
+  out += long(image) * (OW * C);
+  if (column_kind == rs::LINEAR) {
+    rs::lines<T, V < 4 ? V : 1, ROUNDING, rs::LINEAR>(signals, W * C, out, OW * C, images, column_edge, transposed);
+  } else {
+    rs::lines<T, V < 4 ? V : 1, ROUNDING, rs::NEAREST>(signals, W * C, out, OW * C, images, column_edge, transposed);
+  }
+  return;
+}
 rs::list_taps<ALONE>(spans, weights, stage, row_edge, column_edge, transposed, all);
 const int y0 = images > 1 ? 0 : spans[0].first, height = (images > 1 ? H : spans[rows - 1].end) - y0;
 const int x0 = spans[rows].first, width = spans[rows + columns - 1].end - x0;

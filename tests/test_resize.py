@@ -78,6 +78,21 @@ def test_results_of_many_taps(settings):
         assert_matches_reference(normal(rng, (1, length, 2, 64)), size=(1, length), **settings)
 
 
+@pytest.mark.parametrize(("channels", "dtype"), [(1, mx.float32), (2, mx.float16), (3, mx.float32)])
+@given(rngs, st.sampled_from([s for s in filters(1) if s["mode"].startswith(("linear", "near"))]))
+def test_signals_of_many_tiles(channels, dtype, rng, settings):
+    length, size = rng.permutation([rng.integers(2100, 4500), 2 ** rng.uniform(5, 10)]).astype(int)
+    x = normal(rng, (rng.integers(1, 6), length, channels), dtype)
+    assert_matches_reference(x, size=size, **settings)
+
+
+def test_infinity_in_a_signal_stays_inside_the_footprint():
+    op = partial(mv.interpolate, size=8, mode="linear")
+    x = mx.array([mx.inf, 0, 0, 0]).reshape(1, 4, 1)
+    assert op(x).flatten().tolist() == [mx.inf] * 3 + [0] * 5
+    assert vjp(op, x, mx.pad(x, [(0, 0), (0, 4), (0, 0)])).flatten().tolist() == [mx.inf, 0, 0, 0]
+
+
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
 def test_nearest_picks_the_same_pixel_for_all_sizes_up_to_64(mode):
     pairs = list(itertools.product(range(1, 65), repeat=2))

@@ -69,16 +69,20 @@ def test_a_pyramid_whose_maps_lie_in_different_address_spaces():
         )
 
 
+SMOOTH = [{"size": size, "mode": "bilinear", "antialias": True} for size in [(4, 9), (30, 13)]]
+SIGNAL = [{"size": size, "mode": mode} for size in (70, 9000) for mode in ("nearest", "linear")]
+
+
 @pytest.mark.parametrize(
-    ("channels", "dtype"),
-    [(3, mx.uint8), (4, mx.uint8), (5, mx.float32), (300, mx.float32)],
-    ids=str,
+    ("shape", "dtype", "choices"),
+    [((2, 21, 1500 // c + 4, c), mx.uint8, SMOOTH) for c in (3, 4)]
+    + [((2, 21, 1500 // c + 4, c), mx.float32, SMOOTH) for c in (5, 300)]
+    + [((5, 2500, 3), mx.float32, SIGNAL)],
 )
-def test_a_cpus_own_resize_passes_are_clean(channels, dtype):
-    rng = np.random.default_rng(0)
-    x = mx.array(rng.integers(0, 256, (2, 21, 1500 // channels + 4, channels))).astype(dtype)
-    for size in [(4, 9), (30, 13)]:
-        resize = functools.partial(mv.interpolate, size=size, mode="bilinear", antialias=True)
+def test_a_cpus_own_resize_passes_are_clean(shape, dtype, choices):
+    x = mx.array(np.random.default_rng(0).integers(0, 256, shape)).astype(dtype)
+    for settings in choices:
+        resize = functools.partial(mv.interpolate, **settings)
 
         def both(resize=resize):
             y = resize(x)
